@@ -1,0 +1,44 @@
+"""Adapt an image model that you can only call, from a few labelled images."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .adapter import Adapter
+    from .comparison import compare
+    from .errors import BbadaptError, ProviderError, TransientError
+    from .fitting import fit, plan_fit
+    from .provider import Options, Provider, ProviderInfo, Reply, from_function
+    from .registry import load_provider
+
+# Loaded on first use, so that the command line starts without torch.
+_MODULES = {
+    "adapter": ["Adapter"],
+    "comparison": ["compare"],
+    "errors": ["BbadaptError", "ProviderError", "TransientError"],
+    "fitting": ["fit", "plan_fit"],
+    "provider": ["Options", "Provider", "ProviderInfo", "Reply", "from_function"],
+    "registry": ["load_provider"],
+}
+__all__ = [
+    "Adapter",
+    "BbadaptError",
+    "Options",
+    "Provider",
+    "ProviderError",
+    "ProviderInfo",
+    "Reply",
+    "TransientError",
+    "compare",
+    "fit",
+    "from_function",
+    "load_provider",
+    "plan_fit",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f".{module}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

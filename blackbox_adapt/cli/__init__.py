@@ -1,0 +1,34 @@
+"""The `bbadapt` command: a thin layer over the Python API that starts without importing torch."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from ..errors import BbadaptError
+
+_COMMANDS = ("fit", "evaluate", "predict", "apply", "export", "compare", "providers", "cache")
+
+
+class _Commands(click.Group):
+    """Each command lives in the module of its name; expected failures print without a traceback."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f".{cmd_name}", __name__).command if cmd_name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (BbadaptError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands)
+@click.version_option(package_name="bbadapt")
+def main() -> None:
+    """Adapt an image model that you can only call, from a few labelled images."""

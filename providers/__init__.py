@@ -1,0 +1,1 @@
+"""The built-in providers, registered through the same entry points as a third party's."""
