@@ -1,0 +1,80 @@
+"""The text that describes each class to a zero-shot model."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from ..errors import UsageError
+from .listing import clean, match_names, raise_problems, some
+from .tables import read_table
+
+_COLUMNS = {"class": ["label", "classname", "name", "category"], "text": ["description", "prompt", "caption"]}
+
+
+def class_texts(
+    classes: Sequence[str], labels: str | os.PathLike[str] | Mapping[Any, str] | None = None
+) -> list[str]:
+    """One text a class: from a `class,text` file or a mapping, or else built from the names."""
+    problems: list[str] = []
+    if labels is None:
+        texts = [_default_text(name) for name in classes]
+    elif isinstance(labels, Mapping):
+        rows = [(str(name), str(text or "")) for name, text in labels.items()]
+        texts = _look_up(classes, rows, "labels", problems)
+    elif isinstance(labels, str | os.PathLike):
+        path = Path(labels).expanduser()
+        rows = [(name, text) for _, (name, text) in read_table(path, _COLUMNS, problems)]
+        texts = _look_up(classes, rows, str(path), problems)
+    else:
+        raise UsageError(f"labels is a CSV file or a mapping of class to text, not {type(labels).__name__}")
+
+    owners: dict[str, list[str]] = {}
+    for name, text in zip(classes, texts, strict=True):
+        owners.setdefault(text, []).append(repr(name))
+    problems += [
+        f"the classes {some(names)} share the text {text!r}; give each its own in a class,text file"
+        for text, names in owners.items()
+        if text and len(names) > 1
+    ]
+    raise_problems(problems)
+    return texts
+
+
+def _look_up(
+    classes: Sequence[str], rows: list[tuple[str, str]], where: str, problems: list[str]
+) -> list[str]:
+    rows = [(clean(name), clean(text)) for name, text in rows]
+    matches = match_names((name for name, _ in rows), classes)
+    texts = [""] * len(classes)
+    for name, text in rows:
+        if name in matches and text:
+            if texts[matches[name]] not in ("", text):
+                problems.append(f"{where} gives the class {name!r} more than one text; keep one")
+            texts[matches[name]] = text
+    if missing := [repr(name) for name, text in zip(classes, texts, strict=True) if not text]:
+        unknown = [repr(name) for name, _ in rows if name not in matches]
+        hint = f"; it names {some(unknown)}, which the data does not have" if unknown else ""
+        problems.append(f"{where} has no text for {some(missing, 20)}{hint}")
+    return texts
+
+
+def _default_text(name: str) -> str:
+    if name.isdecimal():
+        return f'a photo of the number: "{name}".'
+    return f"a photo of a {_readable(name)}."
+
+
+def _readable(name: str) -> str:
+    """For example, "001.Black_footed_Albatross" -> "black footed albatross"; "PCBDefect" -> "PCB defect"."""
+    words = re.sub(r"^\d+[._]\s*(?=[^\W\d_]{3})", "", name).replace("_", " ")
+    starts = [
+        i
+        for i in range(1, len(words))
+        if words[i].isupper()
+        and (words[i - 1].islower() or (words[i - 1].isupper() and words[i + 1 : i + 2].islower()))
+    ]
+    parts = " ".join(words[a:b] for a, b in pairwise([0, *starts, len(words)])).split()
+    return " ".join(part if part.isupper() else part.lower() for part in parts) or name
