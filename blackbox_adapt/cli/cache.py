@@ -1,0 +1,67 @@
+"""`bbadapt cache`: inspect or empty the cache."""
+
+import json
+import shutil
+from contextlib import closing, suppress
+from pathlib import Path
+
+import click
+
+from ..paths import cache_dir
+from ..query.store import DiskStore, StoreError, replies_dir, store_dir
+from . import options
+
+
+def _bytes_in(folder: Path) -> int:
+    total = 0
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):  # A running fit's temporary files come and go.
+            total += path.stat().st_size if path.is_file() else 0
+    return total
+
+
+def _count_replies() -> int:
+    if not store_dir().exists():
+        return 0
+    with closing(DiskStore()) as store:
+        return len(store)
+
+
+@click.group("cache")
+def command() -> None:
+    """Inspect or empty the cache of replies.
+
+    Its folder is BBADAPT_CACHE_DIR, else the user's cache folder.
+    """
+
+
+@command.command()
+@options.as_json
+def info(as_json: bool) -> None:
+    """Show where the cache is and what it holds."""
+    folder, replies = cache_dir(), _count_replies()
+    size, derived = _bytes_in(replies_dir()), _bytes_in(folder / "derived")
+    if as_json:
+        click.echo(
+            json.dumps({"path": str(folder), "replies": replies, "bytes": size, "derived_bytes": derived})
+        )
+    else:
+        click.echo(f"Folder   {folder}")
+        click.echo(f"Replies  {replies:,} ({size / 1e6:,.1f} MB)")
+        click.echo(f"Derived  {derived / 1e6:,.1f} MB")
+
+
+@command.command()
+@click.option("--yes", "-y", is_flag=True, help="Discard replies without asking.")
+def clear(yes: bool) -> None:
+    """Discard stored replies and derived data. Trusted hosts are kept."""
+    what = "all stored replies"
+    with suppress(StoreError):  # A damaged store cannot be counted, and is the one most in need of clearing.
+        if set(replies_dir().glob("v*")) <= {store_dir()}:
+            what = f"{count:,} stored replies" if (count := _count_replies()) else ""
+    if what and not yes:
+        options.ask(f"This discards {what}; any that cost money must be paid for again.", "Pass --yes.")
+    for folder in (replies_dir(), cache_dir() / "derived"):
+        if folder.exists():
+            shutil.rmtree(folder)
+    click.echo(f"Discarded {what}." if what else "The cache is empty.")

@@ -1,0 +1,64 @@
+"""A smooth rate limit, shared by the processes of one machine."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import threading
+
+from pyrate_limiter import Rate, RateItem, SQLiteBucket
+
+from ..errors import UsageError
+from ..paths import cache_dir
+from .store import explained
+
+# Requests take unequal times to arrive, so a second here is a little longer than the server's.
+_SECOND_MS = 1030
+_LEAK_EVERY_MS = 10_000
+
+
+class Pacer:
+    """Admits `rate` images a second to the service `name`, in batches of up to `self.max_batch`."""
+
+    def __init__(self, name: str, rate: float, max_batch: int) -> None:
+        if not (math.isfinite(rate) and rate > 0):
+            raise UsageError(f"The rate must be a positive number of images a second, not {rate}.")
+        limit = max(1, math.floor(rate))
+        window = math.ceil(_SECOND_MS * limit / rate)
+        # Batches that do not add up to the limit would leave part of every second unused.
+        sizes = range(max(1, min(max_batch, limit // 2)), 0, -1)
+        self.max_batch = next(size for size in sizes if limit % size <= limit / 50)
+        rates = [Rate(limit, window)]
+        # A short window spreads the second out. It is looser, so that late wake-ups cost no throughput.
+        if (burst := self.max_batch * max(1, limit // (20 * self.max_batch))) < limit:
+            rates.insert(0, Rate(burst, int(0.8 * window * burst / limit)))
+        self._folder = cache_dir() / "rates"
+        with explained(self._folder):
+            self._folder.mkdir(exist_ok=True)
+            path = self._folder / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.sqlite"
+            self._bucket = SQLiteBucket.init_from_file(rates, db_path=str(path), use_file_lock=True)
+        # One thread waits on the bucket and the others on it, rather than all polling the file.
+        self._turn = threading.Lock()
+        self._leaked_at = 0
+
+    def wait(self, images: int, stop: threading.Event) -> None:
+        """Return when `images` may leave, or when `stop` is set."""
+        with self._turn, explained(self._folder):
+            while not stop.is_set() and (delay := self._take(images)):
+                stop.wait(delay)
+
+    def _take(self, images: int) -> float:
+        """Take room for `images` and return 0, or return the seconds until there may be some."""
+        with self._bucket.lock:
+            now = self._bucket.now()
+            if now - self._leaked_at > _LEAK_EVERY_MS:
+                self._bucket.leak(now)
+                self._leaked_at = now
+            item = RateItem("image", self._bucket.now(), images)
+            if self._bucket.put(item):
+                return 0
+            delay = self._bucket.waiting(item)
+        return max(1, delay if isinstance(delay, int) else 0) / 1000
+
+    def close(self) -> None:
+        self._bucket.close()

@@ -1,0 +1,136 @@
+"""Replies on disk, as bytes. It imports without torch or numpy, for `bbadapt cache`."""
+
+from __future__ import annotations
+
+import shutil
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import diskcache
+from filelock import FileLock
+
+from ..errors import BbadaptError
+from ..paths import cache_dir
+
+#: Covers keys and values. Each version has its own folder, so releases never misread each other.
+FORMAT_VERSION = 1
+#: Sending stops while there is still space for the replies in flight.
+MIN_FREE_BYTES = 32 * 2**20
+
+
+class StoreError(BbadaptError):
+    """The cache cannot be read or written."""
+
+
+def replies_dir() -> Path:
+    """The folder of the stores of every format version."""
+    return cache_dir() / "replies"
+
+
+def store_dir() -> Path:
+    return replies_dir() / f"v{FORMAT_VERSION}"
+
+
+@contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    """Turn a failure of the disk or the database into an error that names the fix."""
+    try:
+        yield
+    except (OSError, sqlite3.Error, diskcache.Timeout) as error:
+        damaged = type(error) is sqlite3.DatabaseError
+        fix = "Run `bbadapt cache clear`" if damaged else "If the disk is full, free some space"
+        raise StoreError(
+            f"Cannot use the cache in {folder} ({str(error) or 'it stays locked'}), so nothing more is sent. "
+            f"{fix}, or set BBADAPT_CACHE_DIR to a writable folder on a local disk."
+        ) from error
+
+
+class _BytesOnly(diskcache.Disk):
+    """Keeps values in the database, and reads pickled or file-backed rows as misses (CVE-2025-69872)."""
+
+    def store(self, value: bytes, read: bool, key: Any = None) -> tuple[int, int, None, bytes]:
+        return 0, diskcache.core.MODE_RAW, None, value
+
+    def fetch(self, mode: int, filename: str | None, value: Any, read: bool) -> bytes:
+        if mode != diskcache.core.MODE_RAW or not isinstance(value, bytes):
+            raise OSError("not a stored reply")
+        return value
+
+    def get(self, key: Any, raw: bool) -> Any:
+        if not raw:
+            raise OSError("not a stored key")
+        return key
+
+    def remove(self, file_path: str) -> None:
+        """No row owns a file, so a row that names one must not get it deleted."""
+
+
+class DiskStore:
+    """Shared by threads and processes. Nothing is ever evicted."""
+
+    def __init__(self) -> None:
+        self.folder = store_dir()
+        # Threads queue here, because SQLite makes rival writers sleep.
+        self._lock = threading.Lock()
+        with explained(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            with FileLock(self.folder / "open.lock"):
+                self._cache = diskcache.Cache(
+                    str(self.folder),
+                    disk=_BytesOnly,
+                    eviction_policy="none",
+                    cull_limit=0,
+                    sqlite_auto_vacuum=0,
+                    sqlite_journal_mode="wal",
+                    sqlite_synchronous=1,
+                )
+
+    def __len__(self) -> int:
+        with explained(self.folder):
+            return len(self._cache)
+
+    def get(self, keys: Iterable[bytes]) -> list[bytes | None]:
+        with explained(self.folder):
+            return [self._cache.get(key) for key in keys]
+
+    def put(self, values: Mapping[bytes, bytes]) -> None:
+        with self._lock, explained(self.folder), self._cache.transact():
+            for key, value in values.items():
+                self._cache.set(key, value)
+
+    def require_space(self) -> None:
+        with explained(self.folder):
+            free = shutil.disk_usage(self.folder).free
+        if free < MIN_FREE_BYTES:
+            raise StoreError(
+                f"The disk of the cache, {self.folder}, is full ({free / 1e6:.0f} MB free), so nothing more "
+                "is sent. Free some space and run the same command again."
+            )
+
+    def close(self) -> None:
+        self._cache.close()
+
+
+class MemoryStore:
+    """For a provider with no identity, whose replies no other run may see."""
+
+    folder = None
+
+    def __init__(self) -> None:
+        self._values: dict[bytes, bytes] = {}
+
+    def get(self, keys: Iterable[bytes]) -> list[bytes | None]:
+        return [self._values.get(key) for key in keys]
+
+    def put(self, values: Mapping[bytes, bytes]) -> None:
+        self._values.update(values)
+
+    def require_space(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._values.clear()
