@@ -158,7 +158,7 @@ class QueryLayer:
             self._send(images, chosen, account, keep, deliver)
         self._drift_checked = True
         if drifted([(stored[p].row, row) for p, row in new.items()], self._info.kind):
-            self._cache.note_drift(min(stored[p].serial for p in new))
+            self._cache.note_drift(max(stored[p].serial for p in new))
             raise ModelChanged("images that were sent again got other scores than the stored ones")
 
     def _send(

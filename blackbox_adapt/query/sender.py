@@ -25,6 +25,10 @@ def png_bound(height: int, width: int) -> int:
     return raw + raw // 256 + 256
 
 
+class _OutOfMemory(ProviderError):
+    pass
+
+
 @dataclass
 class Call:
     """The images to send, by their positions in `images`, and what became of them."""
@@ -131,7 +135,9 @@ class Sender:
                     sleep=pause,
                     reraise=True,
                 )(self._attempt, call, job)
-            except torch.OutOfMemoryError:
+            except _OutOfMemory:
+                if len(job.positions) == 1:
+                    raise
                 self._max_batch = min(self._max_batch, (len(job.positions) + 1) // 2)
             except TransientError as error:
                 if len(job.positions) == 1 or job.retry_after is not None or not self._connected:
@@ -187,7 +193,7 @@ class Sender:
             self._connected |= not retry.failed_to_connect(error)
             if (error.retry_after or 0) > retry.BACKOFF.longest_retry_after:
                 raise ProviderError(
-                    f"The provider asks for a wait of {error.retry_after:,.0f} seconds ({self._blank(error)}). "
+                    f"The provider asks for a wait of {error.retry_after:,.0f} s ({self._blank(error)}). "
                     "Run the same command again after that."
                 )
             raise TransientError(self._blank(error))
@@ -203,15 +209,13 @@ class Sender:
         except TransientError as error:
             return [error] * len(positions), None
         except ProviderError as error:
-            message = str(error)
+            failure = ProviderError(self._blank(error))
         except torch.OutOfMemoryError:
-            if len(positions) > 1:
-                raise
-            message = "The provider runs out of memory on one image. Use a smaller model or another device."
+            failure = _OutOfMemory("The provider runs out of memory on one image. Use a smaller model.")
         except Exception as error:
-            message = f"The provider failed ({type(error).__name__}: {error})."
-        # Raised out here, so that it does not carry the original and the secrets in it.
-        raise ProviderError(self._blank(message))
+            failure = ProviderError(self._blank(f"The provider failed ({type(error).__name__}: {error})."))
+        # Raised out here, so that it holds neither the original's secrets nor its frames' tensors.
+        raise failure
 
     def _blank(self, text: object) -> str:
         return redact(str(text), self._provider.secrets)
