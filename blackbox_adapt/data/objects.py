@@ -117,7 +117,7 @@ def _pairs(data: Any, listing: Listing) -> Iterable[Pair]:
 
 
 def _is_columns(data: Any) -> bool:
-    if not isinstance(data, tuple | list) or len(data) != 2 or any(map(is_pair, data)):
+    if not isinstance(data, tuple | list) or len(data) != 2 or is_pair(data[0]):
         return False
     return all(isinstance(part, Iterable) and not isinstance(part, str | Mapping) for part in data)
 

@@ -1,6 +1,6 @@
 """Unlabelled images, a batch at a time, in constant memory."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -61,21 +61,19 @@ def _items(sources: Any, others: list[str], counting: bool = False) -> Iterator[
 
 
 def _flatten(sources: Any, others: list[str], counting: bool) -> Iterator[Any]:
+    if counting and isinstance(sources, Iterable) and not isinstance(sources, Sized):
+        raise UsageError("a stream of images cannot be counted without using it up; pass a list")
     if is_path(sources):
-        yield from _expand(Path(sources), others)
+        yield from _expand(Path(sources).expanduser(), others)
     elif is_data_set(sources):
         yield from data_set_images(sources)
     elif is_one_image(sources) or not isinstance(sources, Iterable):
         yield sources
     elif isinstance(sources, Mapping):
         yield image_of(sources)
-    elif counting and isinstance(sources, Iterator):
-        raise UsageError("an iterator of images cannot be counted without using it up; pass a list")
     else:
         for source in sources:
-            labelled = is_pair(source) and not is_path(source[1])
-            labelled |= is_pair(source) and not Path(str(source[1])).exists()
-            yield from _flatten(source[0] if labelled else source, others, counting)
+            yield from _flatten(source[0] if is_pair(source) else source, others, counting)
 
 
 def _expand(path: Path, others: list[str]) -> Iterator[Any]:

@@ -69,7 +69,7 @@ def _default_text(name: str) -> str:
 
 def _readable(name: str) -> str:
     """For example, "001.Black_footed_Albatross" -> "black footed albatross"; "PCBDefect" -> "PCB defect"."""
-    words = re.sub(r"^\d+[._]\s*(?=[^\W\d_]{3})", "", name).replace("_", " ")
+    words = re.sub(r"^\d+\.\s*(?=[^\W\d_]{3})", "", name).replace("_", " ")
     starts = [
         i
         for i in range(1, len(words))
