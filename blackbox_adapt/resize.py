@@ -40,11 +40,11 @@ def _weights(targets: Tensor, sources: Tensor, length: Tensor, size: int) -> Ten
     t = torch.where(t < 2 * _STEP, t, 2 * _STEP)
     near = (3 * t - 5 * _STEP) * t * t + 2 * _STEP**3
     far = (_STEP - t) * (t - 2 * _STEP) * (t - 2 * _STEP)
-    running = (torch.where(t < _STEP, near, far) // _STEP).cumsum(1)
+    kernel = torch.where(t < _STEP, near, far) // _STEP
     # Rounding the running sum, not each weight, makes the total exact: flat areas keep their value.
-    total = running[:, -1:]
-    running = (running * _ONE + total // 2) // total
-    return torch.cat([running[:, :1], running[:, 1:] - running[:, :-1]], 1).float()
+    running, total = kernel.cumsum(1), kernel.sum(1, keepdim=True)
+    before, after = ((sums * _ONE + total // 2) // total for sums in (running - kernel, running))
+    return (after - before).float()
 
 
 def _blend(weights: Tensor, images: Tensor) -> Tensor:

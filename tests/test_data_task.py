@@ -87,6 +87,7 @@ def test_all_problems_are_listed_together(tmp_path):
         ((IMAGES[:3], ["a", "b"]), "3 images but 2 labels"),
         ((IMAGES[:3], ["a", "b", None]), "image 2: a label must be"),
         ((IMAGES[:3], [0, 1, float("nan")]), "image 2: a label must be"),
+        ((IMAGES[:2], ["a", "caf\udce9"]), "not valid Unicode"),
         ({"a": IMAGES[:3]}, "only one class"),
         ({"a": IMAGES[:3], "b": []}, "'b' has no images"),
     ],

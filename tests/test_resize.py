@@ -17,7 +17,7 @@ def noise(*shape):
 
 @pytest.fixture(scope="module")
 def program():
-    dynamic = dict.fromkeys(range(3), torch.export.Dim.DYNAMIC)
+    dynamic = dict(enumerate(torch.export.dims("count", "height", "width")))
     return torch.export.export(Resize(24), (noise(2, 40, 50),), dynamic_shapes=(dynamic,))
 
 

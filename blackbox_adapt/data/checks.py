@@ -15,6 +15,9 @@ def check_classes(train: Listing, problems: list[str]) -> list[str]:
         raise_problems([*problems, f"{limit}; does each image have a label of its own?"])
     for name, place in train.empty_classes.items():
         problems.append(f"the class {name!r} has no images in {place}; add some or remove it")
+    for name in sorted(names):
+        if any("\ud800" <= letter <= "\udfff" for letter in name):  # could not be saved with the adapter
+            problems.append(f"the class name {name!a} is not valid Unicode; rename its folder")
     classes = sorted(names | set(train.empty_classes), key=natural_key)
     if len(classes) == 1 and train.items:
         problems.append(

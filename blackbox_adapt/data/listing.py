@@ -61,7 +61,7 @@ def counted(number: int, noun: str) -> str:
 
 def clean(name: str) -> str:
     """One spelling for names that look the same: macOS splits accents off, and people add spaces."""
-    return " ".join(unicodedata.normalize("NFC", name).split())
+    return " ".join(unicodedata.normalize("NFC", name).replace("\0", " ").split())
 
 
 def fold(name: str) -> str:

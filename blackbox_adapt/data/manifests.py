@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path, PureWindowsPath
 
@@ -52,8 +53,9 @@ def _locator(manifest: Path) -> Callable[[str], Item]:
     @cache
     def entries(folder: Path) -> dict[str, list[str]]:
         names: dict[str, list[str]] = {}
-        for name in os.listdir(folder) if os.access(folder, os.R_OK) and folder.is_dir() else []:  # noqa: PTH208
-            names.setdefault(clean(name).casefold(), []).append(name)
+        with suppress(OSError, ValueError):  # opening the file will report it
+            for entry in folder.iterdir():
+                names.setdefault(clean(entry.name).casefold(), []).append(entry.name)
         return names
 
     def locate(cell: str) -> Item:
@@ -62,7 +64,7 @@ def _locator(manifest: Path) -> Callable[[str], Item]:
         if os.name != "nt" and PureWindowsPath(cell).drive and not cell.startswith("/"):
             return Item(cell, DataError(f"a path on a Windows drive; make it relative to {manifest.name}"))
         path = manifest.parent / cell.replace("\\", "/")
-        if "\0" not in cell and not os.access(path, os.F_OK):
+        if not os.path.lexists(path):
             found = Path()
             for part in path.parts:
                 matches = entries(found).get(clean(part).casefold(), [])

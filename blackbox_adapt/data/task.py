@@ -112,7 +112,7 @@ def _draw(
         members[item.label].append(item)
     drawn, short = [], []
     for name, group in members.items():
-        rng = random.Random(f"{seed} {name}".encode(errors="replace"))
+        rng = random.Random(f"{seed} {name}".encode(errors="ignore"))
         ranks = [rng.random() for _ in group]  # the one method that Python keeps stable across versions
         chosen = sorted(range(len(group)), key=ranks.__getitem__)[:shots]
         drawn += [group[index] for index in sorted(chosen)]
