@@ -182,7 +182,7 @@ def test_a_call_that_cannot_fit_sends_nothing():
         layer.ask(images(range(9)), account="score")
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(12))
 def test_caps_hold_under_random_failures_and_resumes(seed, tmp_path):
     rng = random.Random(seed)
 

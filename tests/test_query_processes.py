@@ -148,6 +148,6 @@ def test_two_processes_share_a_rate(start):
 )
 def test_batches_fit_the_rate(rate, max_batch, size):
     pacer = Pacer("service", rate, max_batch)
-    pacer.wait(size, threading.Event())
+    with pacer.slot(size, threading.Event()):
+        assert pacer.max_batch == size
     pacer.close()
-    assert pacer.max_batch == size

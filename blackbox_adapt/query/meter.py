@@ -63,6 +63,7 @@ class Meter:
         # Dollars are recorded as they are spent, so that resuming at another price rewrites no history.
         self._dollars = Fraction(0)
         self._unpriced = 0
+        self._seen: bytes | None = None
         self._lock = threading.Lock()
         self._file_lock = None if path is None else FileLock(f"{path}.lock")
         with self._current():
@@ -91,7 +92,7 @@ class Meter:
     def charge(self, account: Account, images: int, *, keep: int = 0, durable: bool = True) -> None:
         """Count `images` or raise `CapReached`. The count survives a kill; if `durable`, a power cut too."""
         try:
-            with self._current(create=True):
+            with self._current(writing=True):
                 self._require(account, images, keep)
                 self._sent[account] += images
                 if self._price is None:
@@ -100,7 +101,8 @@ class Meter:
                     self._dollars += images * self._price
                 if self._path:
                     with self._path.open("r+b", buffering=0) as file:
-                        file.write(self._encode())
+                        file.write(record := self._encode())
+                    self._seen = record
             if self._path and durable:
                 # Outside the lock, so that concurrent requests wait for the disk together.
                 with self._path.open("r+b", buffering=0) as file:
@@ -133,10 +135,10 @@ class Meter:
                 )
 
     @contextmanager
-    def _current(self, create: bool = False) -> Iterator[None]:
+    def _current(self, writing: bool = False) -> Iterator[None]:
         """Hold the record, up to date with other processes. No file is made before the first charge."""
         with self._lock:
-            if self._path is None or self._file_lock is None or not (create or self._path.exists()):
+            if self._path is None or self._file_lock is None or not (writing or self._changed(self._path)):
                 yield
                 return
             with self._file_lock.acquire(poll_interval=0.001):
@@ -144,6 +146,10 @@ class Meter:
                     write_atomically(self._path, self._encode())
                 self._decode(self._path.read_bytes())
                 yield
+
+    def _changed(self, path: Path) -> bool:
+        """Whether another meter has written. The file lock costs far more than this read."""
+        return path.exists() and path.read_bytes() != self._seen
 
     def _encode(self) -> bytes:
         record = {
@@ -162,6 +168,7 @@ class Meter:
             self._sent = {account: max(sent, int(record[account])) for account, sent in self._sent.items()}
             self._dollars = max(self._dollars, Fraction(record["dollars"]))
             self._unpriced = max(self._unpriced, int(record["unpriced"]))
+            self._seen = content
         except (ValueError, KeyError, TypeError, ArithmeticError):
             raise AdapterError(
                 f"The record of spending, {self._path}, is damaged. Restore it, or use another --out."

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import math
+import sqlite3
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from pyrate_limiter import Rate, RateItem, SQLiteBucket
 
@@ -15,6 +18,7 @@ from .store import explained
 # Requests take unequal times to arrive, so a second here is a little longer than the server's.
 _SECOND_MS = 1030
 _LEAK_EVERY_MS = 10_000
+_WARM_UP_SECONDS = 2
 
 
 class Pacer:
@@ -31,7 +35,7 @@ class Pacer:
         rates = [Rate(limit, window)]
         # A short window spreads the second out. It is looser, so that late wake-ups cost no throughput.
         if (burst := self.max_batch * max(1, limit // (20 * self.max_batch))) < limit:
-            rates.insert(0, Rate(burst, int(0.8 * window * burst / limit)))
+            rates.insert(0, Rate(burst, int(0.9 * window * burst / limit)))
         self._folder = cache_dir() / "rates"
         with explained(self._folder):
             self._folder.mkdir(exist_ok=True)
@@ -40,12 +44,31 @@ class Pacer:
         # One thread waits on the bucket and the others on it, rather than all polling the file.
         self._turn = threading.Lock()
         self._leaked_at = 0
+        self._started = False
+        self._warm = threading.Event()
 
-    def wait(self, images: int, stop: threading.Event) -> None:
-        """Return when `images` may leave, or when `stop` is set."""
+    @contextmanager
+    def slot(self, images: int, stop: threading.Event) -> Iterator[None]:
+        """Enter when `images` may leave, or when `stop` is set, and make the request inside.
+
+        The first request goes alone. It is delayed by imports, credentials and name lookups, and
+        those admitted meanwhile would pile up behind it and arrive as one burst.
+        """
         with self._turn, explained(self._folder):
+            if self._started and not self._warm.wait(_WARM_UP_SECONDS):
+                self._warm.set()
+            first, self._started = not self._started, True
             while not stop.is_set() and (delay := self._take(images)):
                 stop.wait(delay)
+        try:
+            yield
+            if first:
+                # It may have arrived only now, so it counts in this second too. That is best effort:
+                # its reply is paid for and not yet stored.
+                with suppress(OSError, sqlite3.Error):
+                    self._take(images)
+        finally:
+            self._warm.set()
 
     def _take(self, images: int) -> float:
         """Take room for `images` and return 0, or return the seconds until there may be some."""

@@ -11,7 +11,7 @@ from ..errors import TransientError
 
 # Its own generator, so that retries never disturb a seeded program.
 _JITTER = random.Random()
-_NO_CONNECTION = re.compile(r"connect|resolve|reach(?!ed)|be reached", re.IGNORECASE)
+_NO_CONNECTION = re.compile(r"connect|resolve|unreachable", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import torch
@@ -168,12 +169,11 @@ class Sender:
     def _attempt(self, call: Call, job: _Job) -> None:
         """Send the job once, leaving in it the images to send again."""
         positions = job.positions
-        if self._pacer:
-            self._pacer.wait(len(positions), call.stop)
-        if call.stop.is_set():
-            return
-        call.charge(len(positions))
-        batch, version = self._predict(call.images, positions)
+        with self._pacer.slot(len(positions), call.stop) if self._pacer else nullcontext():
+            if call.stop.is_set():
+                return
+            call.charge(len(positions))
+            batch, version = self._predict(call.images, positions)
         failed: dict[int, ProviderError] = {}
         if not isinstance(batch, Tensor):
             failed = {
