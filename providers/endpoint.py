@@ -1,0 +1,76 @@
+"""One URL with its credentials: what `http`, `kserve` and `openai` post to."""
+
+from __future__ import annotations
+
+import json
+from base64 import b64encode
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field, StringConstraints
+
+from blackbox_adapt.errors import ProviderError
+
+from . import urls
+from .remote import FromJson, KeyOptions, Variable, from_environment
+
+if TYPE_CHECKING:
+    from requests import Response
+
+HeaderName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]+$")]
+
+
+class EndpointOptions(KeyOptions):
+    api_key_header: HeaderName = Field("Authorization", description="The header that carries the key.")
+    api_key_scheme: Annotated[str, StringConstraints(pattern=r"^[A-Za-z-]*$")] = Field(
+        "Bearer", description="The word before the key in an Authorization header."
+    )
+    headers_env: Annotated[dict[HeaderName, Variable], FromJson] | None = Field(
+        None, description="More headers: a JSON object from header to environment variable."
+    )
+
+
+class Endpoint:
+    def __init__(self, url: str, options: EndpointOptions, key: str | None) -> None:
+        from .transport import new_session
+
+        headers = {name: from_environment(variable) for name, variable in (options.headers_env or {}).items()}
+        self.host = urls.host_of(url)
+        self.secrets = [*urls.secrets_in(url), *headers.values()]
+        self.identity = {"url": urls.url_identity(url)}
+        if headers:
+            # Unlike the key, which may be rotated freely, another header may choose the model.
+            self.identity["headers"] = urls.digest(json.dumps(headers, sort_keys=True))
+        if login := urls.login(url):
+            self.secrets.append(basic := b64encode(":".join(login).encode()).decode())
+            headers["Authorization"] = f"Basic {basic}"
+        if key:
+            self.secrets.append(key)
+            scheme = options.api_key_scheme if options.api_key_header.lower() == "authorization" else ""
+            headers[options.api_key_header] = f"{scheme} {key}".strip()
+        self._url = urls.without_user(url)
+        self._session = new_session(self._url, options, self.secrets)
+        self._session.headers.update(headers)
+
+    def post(self, body: bytes, content_type: str, headers: dict[str, str] | None = None) -> Response:
+        return self._session.post(self._url, body, headers={"Content-Type": content_type, **(headers or {})})
+
+
+def read_json(body: bytes, host: str | None, secrets: Sequence[str]) -> Any:
+    from .transport import excerpt
+
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        raise ProviderError(
+            f"{host} answered with {excerpt(body, secrets)} instead of JSON. "
+            "Check the URL, and any proxy or login page in between."
+        ) from None
+
+
+def unexpected(reply: Any, wanted: str, secrets: Sequence[str]) -> ProviderError:
+    """The error for JSON that lacks what a provider came for."""
+    from .transport import excerpt
+
+    shown = excerpt(json.dumps(reply, ensure_ascii=False).encode(), secrets)
+    return ProviderError(f"Expected {wanted}, but the reply was: {shown}")
