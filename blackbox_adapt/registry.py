@@ -29,18 +29,28 @@ def provider_names() -> list[str]:
 def find_factory(name: str) -> Callable[..., Provider]:
     """The class or function behind an installed provider's name, or behind `module:factory`."""
     if ":" in name:
-        # A console script, unlike `python`, does not look in the working directory.
-        if (here := str(Path.cwd())) not in sys.path:
-            sys.path.append(here)
-    elif name not in provider_names():
+        return import_named(name)
+    if name not in provider_names():
         raise UsageError(f"Unknown provider {name!r}. Use {', '.join(provider_names())} or module:factory.")
+    return _import(entry_points(group=ENTRY_POINT_GROUP)[name])
+
+
+def import_named(name: str) -> Any:
+    """The object that `module:attribute` names."""
+    # A console script, unlike `python`, does not look in the working directory.
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    if not EntryPoint.pattern.match(name):
+        raise UsageError(f"{name!r} is not of the form module:name.")
+    return _import(EntryPoint(name, name, ENTRY_POINT_GROUP))
+
+
+def _import(entry: EntryPoint) -> Any:
     try:
-        if ":" in name:
-            return EntryPoint(name, name, ENTRY_POINT_GROUP).load()
-        return entry_points(group=ENTRY_POINT_GROUP)[name].load()
+        return entry.load()
     except Exception as error:
         raise UsageError(
-            f"Provider {name!r} cannot be imported ({type(error).__name__}: {error}). "
+            f"{entry.name!r} cannot be imported ({type(error).__name__}: {error}). "
             "Check the name, or repair or reinstall the package that provides it."
         ) from error
 
@@ -87,7 +97,9 @@ def load_provider(name: str, /, **options: Any) -> Provider:
         message = redact(f"{type(error).__name__}: {error}", secrets)
         raise UsageError(f"{owner} failed to start ({message}). Check its options.") from None
     if not isinstance(provider, Provider):
-        raise UsageError(f"{owner} gave a {type(provider).__name__}; return a Provider or from_function(...).")
+        raise UsageError(
+            f"{owner} gave a {type(provider).__name__}; return a Provider or from_function(...)."
+        )
     if price is not None:
         provider.info = replace(provider.info, price=price)
         public["price"] = price

@@ -1,0 +1,54 @@
+"""The interface of the frozen local models that describe an image, for the gate, the Coordinator and the readout."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from ..pixels import to_float
+from ..pretrained import best_device, half_precision
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    name: str
+    #: "views": several descriptions for a classifier to choose among. "summary": one vector.
+    output: str
+    revision: str | None = None
+
+
+class Encoder(nn.Module):
+    """Float N x 3 x H x W images -> N x F features. This base, the encoder "none", gives F = 0."""
+
+    #: Whether an adapter stores its weights, which it need not for a published model.
+    stored = True
+
+    def __init__(self, spec: EncoderSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        #: The columns that each view takes.
+        self.views: dict[str, slice] = {}
+
+    @property
+    def width(self) -> int:
+        return max((columns.stop for columns in self.views.values()), default=0)
+
+    def learn(self, pixels: Tensor) -> None:
+        """Fit to the unlabelled training images, for an encoder that is not pretrained."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images.new_zeros(images.shape[0], 0)
+
+    @torch.no_grad()
+    def extract(self, pixels: Tensor, *, exact: bool = False) -> Tensor:
+        """Features of 8-bit images, on the CPU; in half precision, where that is faster, unless `exact`."""
+        if not self.width or not len(pixels):
+            return torch.zeros(len(pixels), self.width)
+        device = best_device()
+        self.to(device)
+        dtype = torch.float32 if exact or self.stored else half_precision(device)
+        with torch.autocast(device.type, half_precision(device), enabled=dtype != torch.float32):
+            batches = pixels.split(8 if device.type == "cpu" else 64)
+            return torch.cat([self(to_float(batch.to(device))).float().cpu() for batch in batches])

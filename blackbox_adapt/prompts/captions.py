@@ -1,0 +1,35 @@
+"""Class names drawn as pictures, for providers that read text in an image."""
+
+from collections.abc import Sequence
+from os.path import commonprefix
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+CAPTION_SHAPE = (112, 224)
+_MARGIN = 8
+
+
+def draw_captions(texts: Sequence[str]) -> Tensor:
+    """One uint8 caption for each class text: the words that set it apart, black on white."""
+    return torch.from_numpy(np.stack([_draw(words) for words in distinguishing_words(texts)]))
+
+
+def distinguishing_words(texts: Sequence[str]) -> list[str]:
+    words = [text.split() for text in texts]
+    # Every text keeps at least one word.
+    start = len(commonprefix([each[:-1] for each in words]))
+    end = len(commonprefix([each[:start:-1] for each in words]))
+    return [" ".join(each[start : len(each) - end]).strip('".') for each in words]
+
+
+def _draw(text: str) -> np.ndarray:
+    height, width = CAPTION_SHAPE
+    largest = height - _MARGIN
+    length = ImageFont.load_default(largest).getlength(text)
+    font = ImageFont.load_default(max(8, int(largest * min(1, (width - _MARGIN) / max(length, 1)))))
+    picture = Image.new("L", (width, height), 255)
+    ImageDraw.Draw(picture).text((width / 2, height / 2), text, fill=0, font=font, anchor="mm")
+    return np.asarray(picture)
