@@ -1,0 +1,208 @@
+"""What a fit returns: image -> prompt -> provider -> readout -> class."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .adapter_files import Manifest, damaged, read_adapter, write_adapter
+from .components import make_prompt
+from .data import LabelledImages, load_labelled, stream_images
+from .encoders import Encoder, load_encoder
+from .errors import AdapterError, ProviderError, UsageError
+from .metrics import evaluation
+from .preprocessor import Preprocessor, apply_prompt
+from .prompts import PROMPTS, NoPrompt, Prompt, PromptShape
+from .provider import Provider
+from .query.layer import ImagesRejected, QueryLayer
+from .query.meter import Meter
+from .readouts.readout import Readout
+from .reconnect import match, stored_provider
+
+_BATCH = 64
+log = logging.getLogger("blackbox_adapt")
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`label` is None if the adapter abstained, or if `error` says why there is no answer."""
+
+    name: str
+    label: str | None
+    confidence: float | None
+    error: str | None = None
+
+
+@dataclass(repr=False)
+class Adapter:
+    manifest: Manifest
+    prompt: Prompt
+    encoder: Encoder
+    readout: Readout
+    #: The learning curve.
+    history: list[dict[str, Any]] = field(default_factory=list)
+    _provider: Provider | None = None
+
+    @property
+    def classes(self) -> list[str]:
+        return self.manifest.classes
+
+    @property
+    def results(self) -> dict[str, Any]:
+        """What the fit sent and measured, as `bbadapt fit --json` prints it."""
+        return self.manifest.results
+
+    def save(self, path: str | Path) -> None:
+        write_adapter(Path(path).expanduser(), self.manifest, self._stored().state_dict(), self.history)
+
+    @classmethod
+    def load(cls, path: str | Path, provider: Provider | None = None, *, trust_code: bool = False) -> Adapter:
+        """Without `provider`, the one that it was fitted to is made when first needed.
+
+        `trust_code` lets it import a prompt from the module that it names.
+        """
+        folder = Path(path).expanduser()
+        manifest, tensors, history = read_adapter(folder)
+        settings, classes = manifest.settings, len(manifest.classes)
+        if manifest.prompt_kept and settings.prompt not in PROMPTS and not trust_code:
+            raise AdapterError(
+                f"This adapter imports {settings.prompt!r}. If you trust that, pass --trust-code."
+            )
+        with torch.random.fork_rng(devices=[]):
+            encoder = load_encoder(manifest.encoder)
+            shape = PromptShape(manifest.size, classes, encoder.width)
+            prompt = make_prompt(settings, shape) if manifest.prompt_kept else NoPrompt(settings, shape)
+        labels = len(manifest.provider.space.labels) if manifest.provider else 0
+        features = encoder.width if len(tensors.get("readout.feature_weight", ())) else 0
+        readout = Readout(labels, features, classes, pooled=manifest.readout_pooled)
+        adapter = cls(manifest, prompt, encoder, readout, history)
+        try:
+            adapter._stored().load_state_dict(tensors)
+        except RuntimeError:
+            raise damaged(folder, "its weights do not fit its settings") from None
+        if provider is not None:
+            adapter.connect(provider)
+        return adapter
+
+    def connect(
+        self, provider: Provider | None = None, options: Mapping[str, Any] | None = None
+    ) -> Provider | None:
+        """Use `provider`, or else the one that it was fitted to with `options` changed. None: it calls nothing."""
+        record = self.manifest.provider
+        if record is not None and (provider is not None or options or self._provider is None):
+            self._provider = match(provider or stored_provider(record, options or {}), record)
+        return self._provider
+
+    def preprocessor(self) -> nn.Module:
+        """uint8 N x H x W x 3 of any size -> the uint8 images to send. It calls no provider."""
+        return Preprocessor(self.manifest.size, self.prompt, self.encoder).cpu().eval().requires_grad_(False)
+
+    def predict(self, images: Any, *, abstain_below: float = 0.0, **limits: Any) -> list[Prediction]:
+        """Classify files, folders, PIL images or arrays. `limits` are `max_cost`, `rate` and `fresh`."""
+        return list(self.stream(images, abstain_below=abstain_below, **limits))
+
+    def stream(self, images: Any, *, abstain_below: float = 0.0, **limits: Any) -> Iterator[Prediction]:
+        """`predict` in constant memory. An image that fails gets an `error`, and the others go on."""
+        if not 0 <= abstain_below <= 1:
+            raise UsageError(f"abstain_below must be from 0 to 1, not {abstain_below}.")
+        manifest = self.manifest
+        with self._querying(**limits) as layer:
+            size = _batch_size(layer)
+            for batch in stream_images(images, size=manifest.size, depth=manifest.depth, batch_size=size):
+                logits, rejected = self._classify(batch.pixels, layer)
+                readable = [position for position in range(len(batch.names)) if position not in batch.errors]
+                errors = batch.errors | {readable[row]: cause for row, cause in rejected.items()}
+                answers = zip(*(column.tolist() for column in logits.softmax(1).max(1)), strict=True)
+                for position, name in enumerate(batch.names):
+                    if position in errors:
+                        yield Prediction(name, None, None, errors[position])
+                    else:
+                        confidence, best = next(answers)
+                        yield Prediction(
+                            name, self.classes[best] if confidence >= abstain_below else None, confidence
+                        )
+
+    def load_test(self, data: Any) -> LabelledImages:
+        """Labelled images as `evaluate` scores them: without any that the adapter was trained on."""
+        manifest = self.manifest
+        images, notes = load_labelled(
+            data,
+            classes=self.classes,
+            size=manifest.size,
+            depth=manifest.depth,
+            exclude=manifest.training_digests,
+        )
+        for note in notes:
+            log.warning("%s", note)
+        return images
+
+    def evaluate(self, data: Any, **limits: Any) -> dict[str, Any]:
+        """Accuracy and the other measures on labelled images. `limits` are as in `predict`."""
+        images = data if isinstance(data, LabelledImages) else self.load_test(data)
+        parts = []
+        with self._querying(**limits) as layer:
+            for pixels in images.pixels.split(_batch_size(layer)):
+                logits, rejected = self._classify(pixels, layer)
+                for row, cause in rejected.items():
+                    raise ProviderError(
+                        f"The provider refused {images.names[sum(map(len, parts)) + row]}: {cause}"
+                    )
+                parts.append(logits)
+            return evaluation(torch.cat(parts), images.targets, self.classes) | {
+                "classes": self.classes,
+                "images_sent": layer.meter.sent("score") if layer else 0,
+                "cache_hits": layer.cache_hits if layer else 0,
+                "cost_usd": layer.meter.cost if layer else 0.0,
+            }
+
+    @torch.no_grad()
+    def _classify(self, pixels: Tensor, layer: QueryLayer | None) -> tuple[Tensor, dict[int, str]]:
+        """Logits for the images that the provider answered, and why it refused the others."""
+        if not len(pixels):
+            return torch.zeros(0, len(self.classes)), {}
+        features = self.encoder.extract(pixels, exact=self.prompt.reads_features)
+        if layer is None or (record := self.manifest.provider) is None:
+            return self.readout(torch.zeros(len(pixels), 0), features), {}
+        rejected: dict[int, str] = {}
+        try:
+            replies = layer.ask(
+                apply_prompt(self.prompt, pixels, self.prompt.context(features)), account="score"
+            )
+        except ImagesRejected as error:
+            replies, rejected = error.replies, error.errors
+        if None not in (record.version, layer.version) and record.version != layer.version:
+            raise AdapterError(
+                f"This adapter was fitted to model version {record.version}, and the provider now answers "
+                f"with {layer.version}. Fit again with --fresh."
+            )
+        answered = [row for row in range(len(pixels)) if row not in rejected]
+        scores = record.space(replies) if answered else torch.zeros(0, len(record.space.labels))
+        return self.readout(scores, features[answered]), rejected
+
+    @contextmanager
+    def _querying(
+        self, *, max_cost: float | None = None, rate: float | None = None, fresh: bool = False
+    ) -> Iterator[QueryLayer | None]:
+        if (provider := self.connect()) is None:
+            yield None
+            return
+        meter = Meter(price=provider.info.price, max_cost=max_cost)
+        with QueryLayer(provider, meter, rate=rate, fresh=fresh) as layer:
+            yield layer
+
+    def _stored(self) -> nn.Module:
+        modules = {"prompt": self.prompt, "readout": self.readout}
+        return nn.ModuleDict(modules | ({"encoder": self.encoder} if self.encoder.stored else {}))
+
+
+def _batch_size(layer: QueryLayer | None) -> int:
+    """Enough to keep every request slot busy for several rounds."""
+    info = layer and layer.provider.info
+    return min(1024, max(_BATCH, 4 * info.max_batch * info.max_concurrency)) if info else _BATCH

@@ -1,0 +1,193 @@
+"""A fit that has been checked and planned, and has sent nothing yet."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .adapter import Adapter
+from .adapter_files import Manifest, ProviderRecord
+from .encoders import EncoderSpec, load_encoder
+from .errors import CapReached
+from .learning.setup import Setup
+from .learning.stages import Outcome, learn, no_prompt
+from .learning.summary import estimates, score_test
+from .plan import Plan
+from .query.layer import ImagesRejected, QueryLayer
+from .query.meter import Meter
+from .reconnect import trust
+from .report import write_report
+from .run_folder import RunFolder
+
+
+@dataclass
+class Status:
+    """Where a running fit stands. `done` counts cached images too, and may stop short of `total`."""
+
+    total: int
+    stage: str = "learning"
+    done: int = 0
+    sent: int = 0
+    cost_usd: float | None = None
+    loss: float | None = None
+
+
+@dataclass
+class Job:
+    setup: Setup
+    max_cost: float | None
+    rate: float | None
+    #: The command line that repeats it; None for data or a provider that only Python can give.
+    command: str | None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def plan(self) -> Plan:
+        return self.setup.plan
+
+    @property
+    def local_estimate(self) -> float | None:
+        """The local encoder's leave-one-out accuracy on the training images, if there are enough."""
+        local = self.setup.local and estimates(Outcome(self.setup, no_prompt(self.setup)))["parts"]["local"]
+        return local["estimate"] if local else None
+
+    def resumes(self, out: str | Path, *, fresh: bool = False) -> bool:
+        """Whether `run` would continue a fit in `out`. Raises if `out` holds a different one."""
+        return RunFolder(Path(out).expanduser(), self.setup.identity).resumes(fresh=fresh)
+
+    def run(
+        self,
+        out: str | Path | None = None,
+        *,
+        fresh: bool = False,
+        on_progress: Callable[[Status], None] = lambda status: None,
+    ) -> Adapter:
+        """Spend up to the plan. With `out`, save the adapter and a report there, and resume what is there."""
+        setup, provider = self.setup, self.setup.provider
+        folder = None if out is None else RunFolder(Path(out).expanduser(), setup.identity)
+        status = Status(total=self.plan.budget + self.plan.test)
+        with ExitStack() as stack:
+            resumed = stack.enter_context(folder.claim(fresh=fresh)) if folder else False
+            meter = Meter(
+                price=provider.info.price if provider else 0.0,
+                budget=self.plan.budget,
+                max_cost=self.max_cost,
+                path=folder.spending if folder else None,
+            )
+
+            def advance(images: int) -> None:
+                status.done += images
+                status.sent, status.cost_usd = meter.sent("learn") + meter.sent("score"), meter.cost
+                on_progress(status)
+
+            layer = None
+            if provider is None:
+                outcome = Outcome(setup, no_prompt(setup))
+            else:
+                if provider.spec:
+                    trust(provider.spec)
+                # Paid replies of a provider without an identity are kept for this folder's run alone.
+                scope = (
+                    f"{folder.out.resolve()} {setup.fingerprint}"
+                    if folder and provider.info.may_cost
+                    else None
+                )
+                layer = stack.enter_context(
+                    QueryLayer(provider, meter, rate=self.rate, fresh=fresh and not resumed, scope=scope)
+                )
+                layer.on_progress = advance
+                outcome = learn(setup, layer, folder, lambda loss: setattr(status, "loss", loss))
+
+            adapter = _adapter(outcome, layer)
+            results = adapter.results
+            results |= self._results(outcome) | _spending(meter, layer, self.plan)
+            images, logits = outcome.setup.task.train, None
+            if folder:
+                adapter.save(folder.out)
+            if test := setup.task.test:
+                status.stage, status.total = (
+                    "testing",
+                    status.done + len(test) * (1 + (outcome.prompted is not None)),
+                )
+                try:
+                    images, logits = test, score_test(outcome, layer, results)
+                except (CapReached, ImagesRejected) as error:
+                    results["notes"].append(f"Scoring the test images did not finish. {error}")
+                results |= _spending(meter, layer, self.plan)
+            if folder:
+                adapter.save(folder.out)
+                write_report(folder.out / "report.html", adapter, images, logits, self.command)
+        return adapter
+
+    def _results(self, outcome: Outcome) -> dict[str, Any]:
+        results = estimates(outcome)
+        notes = self.notes + outcome.notes
+        if outcome.progress and outcome.progress.stopped == "converged":
+            notes.append("Training stopped early: more images were no longer helping.")
+        if share := results.get("captioned_share"):
+            notes.append(f"The prompt writes the local encoder's guess on about {share:.0%} of images.")
+        if results["provider_adds"] is False:
+            notes.append(
+                "On the training images the provider adds nothing measurable to the local encoder. "
+                "--provider none makes an adapter that calls nothing."
+            )
+        return results | {
+            "method": self.setup.method,
+            "accuracy": None,
+            "zero_shot_accuracy": None,
+            "test": None,
+            "images_per_second": outcome.images_per_second,
+            "steps": outcome.progress.step if outcome.progress else 0,
+            "plan": self.plan.summary(),
+            "notes": notes,
+        }
+
+
+def _spending(meter: Meter, layer: QueryLayer | None, plan: Plan) -> dict[str, Any]:
+    """Totals over the whole run, resumptions included."""
+    return {
+        "images_sent": meter.sent("learn"),
+        "test_images_sent": meter.sent("score"),
+        "images_saved": max(0, plan.budget - meter.sent("learn")),
+        "cache_hits": layer.cache_hits if layer else 0,
+        "cost_usd": meter.cost,
+        "price_usd": meter.price,
+    }
+
+
+def _adapter(outcome: Outcome, layer: QueryLayer | None) -> Adapter:
+    setup, provider, reading = outcome.setup, outcome.setup.provider, outcome.final
+    chosen = reading.best if reading else setup.local
+    assert chosen is not None
+    encoder = setup.encoder
+    if not (outcome.prompt.reads_features or chosen.readout.reads_features):
+        encoder = load_encoder(EncoderSpec("none", encoder.spec.output))
+    record = None
+    if provider and reading and layer:
+        record = ProviderRecord(
+            spec=provider.spec,
+            identity=json.loads(json.dumps(dict(provider.info.identity))),
+            host=provider.info.host,
+            texts=setup.bound_texts,
+            version=layer.version,
+            space=reading.space,
+        )
+    manifest = Manifest(
+        classes=setup.classes,
+        size=setup.size,
+        depth=setup.task.depth,
+        method=setup.method,
+        seed=setup.seed,
+        settings=setup.settings,
+        prompt_kept=outcome.prompted is not None,
+        encoder=encoder.spec,
+        provider=record,
+        readout_pooled=chosen.readout.pooled,
+        training_digests=setup.task.train.digests(),
+    )
+    history = outcome.progress.history if outcome.progress else []
+    return Adapter(manifest, outcome.prompt, encoder, chosen.readout, history, provider)

@@ -1,0 +1,1 @@
+"""Learning a prompt from a provider's scores. Adapters never import this."""

@@ -1,0 +1,75 @@
+"""The first pass over the training images, which also finds a provider that is not working."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ..data import LabelledImages
+from ..errors import CapReached, ProviderError
+from ..pixels import calibration_cards, to_pixels
+from ..query.layer import ImagesRejected, QueryLayer
+from ..scores import Replies, join
+from .examples import generator, spread
+from .setup import Setup
+
+#: Images that are sent before the replies are first looked at.
+_OPENING = 16
+
+
+def clean_pass(setup: Setup, layer: QueryLayer, notes: list[str]) -> tuple[Setup, Replies]:
+    """Replies to the training images. If the cap ends the pass, the setup shrinks to those answered."""
+    train = setup.task.train
+    order = spread(torch.arange(len(train)), train.targets, generator(setup.seed, "opening"))
+    try:
+        opening = ask_named(layer, train, order[:_OPENING])
+        _check_reaction(layer, opening, setup.size)
+        rest = [ask_named(layer, train, order[_OPENING:])] if len(order) > _OPENING else []
+    except CapReached:
+        rows = torch.tensor(
+            [row for row in range(len(train)) if not layer.uncached(train.pixels[row : row + 1])]
+        )
+        if not len(rows) or len(train.targets[rows].unique()) < len(train.classes):
+            raise
+        notes.append(
+            f"The cap was reached after {len(rows)} of {len(train)} training images; only those are used."
+        )
+        train = LabelledImages(
+            train.pixels[rows], train.targets[rows], [train.names[r] for r in rows], train.classes
+        )
+        plan = replace(setup.plan, training=0, final_pass=0)
+        smaller = replace(
+            setup, task=replace(setup.task, train=train), features=setup.features[rows], plan=plan
+        )
+        return smaller, layer.ask(train.pixels)
+    replies, back = join([opening, *rest]), order.argsort()
+    return setup, replies[back] if isinstance(replies, Tensor) else [replies[row] for row in back]
+
+
+def ask_named(layer: QueryLayer, images: LabelledImages, rows: Tensor) -> Replies:
+    try:
+        return layer.ask(images.pixels[rows])
+    except ImagesRejected as error:
+        refused = "; ".join(
+            f"{images.names[rows[row]]}: {cause}" for row, cause in list(error.errors.items())[:5]
+        )
+        raise ProviderError(f"The provider refused {len(error.errors)} training images. {refused}") from None
+
+
+def _check_reaction(layer: QueryLayer, replies: Replies, size: int) -> None:
+    """Real images can all get one label, so very different cards decide."""
+    if not _all_alike(replies):
+        return
+    cards = to_pixels(calibration_cards(size))
+    room = layer.meter.room("learn")
+    if (room is not None and room < len(cards)) or _all_alike(join([replies, layer.ask(cards)])):
+        raise ProviderError(
+            "The provider's scores never react to the image: every image got the same reply. "
+            "Check the model, its input format, and which part of the reply is read."
+        )
+
+
+def _all_alike(replies: Replies) -> bool:
+    if isinstance(replies, Tensor):
+        return bool((replies == replies[0]).all())
+    return all(reply == replies[0] for reply in replies)

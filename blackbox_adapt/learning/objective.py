@@ -1,0 +1,69 @@
+"""How scores become class logits while a prompt is being learned."""
+
+from __future__ import annotations
+
+import copy
+
+from torch import Tensor
+
+from ..readouts.readout import Readout
+from ..readouts.ridge import Ridge
+
+
+class FixedObjective:
+    """A label mapping that stays as it is."""
+
+    #: Images a class that `judge` needs.
+    least_shots = 0
+
+    def __init__(self, mapping: Readout) -> None:
+        self._mapping = copy.deepcopy(mapping)
+        # The calibration belongs to the clean images; a loss must not be flat where they were guessed at.
+        self._mapping.scale.fill_(1.0)
+        #: What must survive a checkpoint.
+        self.state: dict[str, Tensor] = {}
+
+    def logits(self, scores: Tensor, rows: Tensor | None = None) -> Tensor:
+        """`rows` says which training images the scores belong to; None for held-out ones."""
+        return self._mapping.to(scores.device)(scores)
+
+    def judge(self, scores: Tensor, targets: Tensor) -> Tensor:
+        """Logits for images that were all sent with one new prompt."""
+        return self.logits(scores)
+
+    def observe(self, rows: Tensor, scores: Tensor) -> None:
+        """Take note of replies that have been paid for."""
+
+    def refit(self) -> None:
+        """Catch up with what was observed."""
+
+
+class LinearObjective:
+    """A ridge regression on each learning image's latest scores. No image is judged by its own."""
+
+    least_shots = 4
+
+    def __init__(self, scores: Tensor, targets: Tensor, learn: Tensor) -> None:
+        self._targets, self._learn = targets[learn], learn
+        self._classes = int(targets.max()) + 1
+        self._place = targets.new_zeros(len(targets))
+        self._place[learn] = learn.new_tensor(range(len(learn)))
+        self.state = {"scores": scores.clone()}
+        self.refit()
+
+    def logits(self, scores: Tensor, rows: Tensor | None = None) -> Tensor:
+        inputs = scores.cpu()
+        logits = self._ridge(inputs) if rows is None else self._ridge.without(self._place[rows.cpu()], inputs)
+        return logits.to(scores.device)
+
+    def judge(self, scores: Tensor, targets: Tensor) -> Tensor:
+        return Ridge(scores, targets, self._classes).left_out
+
+    def observe(self, rows: Tensor, scores: Tensor) -> None:
+        self.state["scores"][rows.cpu()] = scores.cpu()
+
+    def refit(self) -> None:
+        self._ridge = Ridge(self.state["scores"][self._learn], self._targets, self._classes)
+
+
+Objective = FixedObjective | LinearObjective

@@ -1,0 +1,90 @@
+"""From one pass over the training images to the readout that the settings ask for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from ..errors import UsageError
+from ..readouts.evidence import enough_shots
+from ..readouts.mappings import assign_labels, by_name, find_class_columns, loose
+from ..readouts.stack import Stack, calibrated, earns_its_place, score_sources, stack
+from ..scores import Replies, ScoreSpace
+from .setup import Setup
+
+NOT_THE_CLASSES = (
+    "--prompt-only needs a provider whose labels are the classes, and this one's are not. "
+    "Leave the option out, or name the classes as the provider does."
+)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The training images' scores under one prompt, and what can be read from them."""
+
+    space: ScoreSpace
+    scores: Tensor
+    #: The provider's own answer; None where its labels are not the classes.
+    direct: Stack | None
+    #: The label mapping that a prompt learns through; None where that is a regression.
+    mapping: Stack | None
+    #: What an adapter would use.
+    best: Stack
+
+
+def read(setup: Setup, replies: Replies, earlier: Reading | None = None) -> Reading:
+    """A label mapping that was chosen in an `earlier` reading stays, as the prompt was learned for it."""
+    settings, targets, classes = setup.settings, setup.targets, len(setup.classes)
+    kept = earlier.mapping if earlier and not settings.readout else None
+    space = earlier.space if earlier and kept else _space(setup, replies)
+    scores = space(replies)
+    columns = find_class_columns(space.labels, setup.texts, setup.classes)
+    if columns is None and setup.prompt_only:
+        raise UsageError(NOT_THE_CLASSES)
+    direct = (
+        None
+        if columns is None
+        else calibrated(by_name(columns, len(space.labels)), scores, targets, "zero-shot")
+    )
+
+    name = settings.mapping or (settings.unnamed_mapping if direct is None else "one-to-one")
+    if name == "linear":
+        mapping = None
+    elif name == "one-to-one" and direct is not None:
+        mapping = direct
+    else:
+        per_class = settings.labels_per_class if name == "multi-label" else 1
+        seed = setup.seed if settings.label_choice == "random" else None
+        assigned = kept.readout if kept else assign_labels(scores, targets, classes, per_class, seed=seed)
+        mapping = calibrated(assigned, scores, targets, name)
+
+    if settings.readout or mapping is None:
+        sources = score_sources(
+            scores, columns if settings.readout else None, targets, classes, space.truncated
+        )
+        local = setup.local_sources if settings.readout else {}
+        best = stack(local | sources, targets, labels=len(space.labels), features=setup.encoder.width)
+        if (
+            settings.guarded
+            and direct
+            and enough_shots(targets)
+            and not earns_its_place(best, direct, targets)
+        ):
+            best = direct
+    else:
+        best = mapping
+    return Reading(space, scores, direct, mapping, best)
+
+
+def _space(setup: Setup, replies: Replies) -> ScoreSpace:
+    """An open vocabulary that seems to be the classes also gets those that no reply has named yet."""
+    assert setup.provider is not None
+    space = ScoreSpace.of(replies, setup.provider.info)
+    if setup.provider.info.labels is None and isinstance(replies, list):
+        seen = {loose(label) for label in space.labels}
+        missing = [name for name in setup.classes if loose(name) not in seen]
+        named = len(setup.classes) - len(missing)
+        if missing and (named == len(seen) or named > len(missing)):
+            return replace(space, labels=space.labels + missing, truncated=True)
+    return space
