@@ -1,5 +1,8 @@
 """The `bbadapt` command: a thin layer over the Python API that starts without importing torch."""
 
+import io
+import sys
+import warnings
 from importlib import import_module
 from typing import Any
 
@@ -32,3 +35,9 @@ class _Commands(click.Group):
 @click.version_option(package_name="bbadapt")
 def main() -> None:
     """Adapt an image model that you can only call, from a few labelled images."""
+    for stream in (sys.stdout, sys.stderr):
+        # A class or file name that the terminal cannot show must not lose a paid result.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # The loader has its own limit on pixels.
+    warnings.filterwarnings("ignore", message=".*decompression bomb")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ import click
 from ..errors import UsageError
 
 if TYPE_CHECKING:
-    from ..provider import ProviderInfo
+    from ..provider import Provider, ProviderInfo
 
 
 def _pairs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -45,6 +46,58 @@ rate = click.option("--rate", type=Finite(min=0, min_open=True), help="The most 
 fresh = click.option("--fresh", is_flag=True, help="Ask the provider again instead of reading the cache.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")
 adapter_folder = click.argument("adapter", type=click.Path(exists=True, file_okay=False, path_type=Path))
+trust_code = click.option(
+    "--trust-code", is_flag=True, help="Let the adapter import the prompt class it names."
+)
+
+
+def combine(*decorators: Any) -> Any:
+    return lambda command: functools.reduce(lambda wrapped, add: add(wrapped), reversed(decorators), command)
+
+
+#: What `fit` and `compare` are told about the provider, the images and the caps.
+task_options = combine(
+    click.option(
+        "--provider", required=True, help="A name from `bbadapt providers`, module:factory, or none."
+    ),
+    option_pairs,
+    click.option("--data", required=True, help="A folder of class folders, a CSV manifest, or demo."),
+    click.option("--test", help="Labelled images to score on."),
+    click.option("--labels", help="A CSV file (class,text) that describes the classes."),
+    click.option("--shots", type=click.IntRange(min=1), help="Training images to draw for each class."),
+    click.option("--encoder", help="The local model: a transformers backbone, scratch, pca or none."),
+    click.option("--size", type=click.IntRange(min=1), metavar="PIXELS", help="The side of the images sent."),
+    click.option("--budget", type=click.IntRange(min=0), metavar="IMAGES", help="The most to send to learn."),
+    max_cost,
+    rate,
+)
+#: How `evaluate` and `predict` reach the provider.
+connection_options = combine(
+    click.option("--provider", help="Use this provider instead of the one that it was fitted to."),
+    option_pairs,
+    max_cost,
+    rate,
+    fresh,
+    yes,
+    trust_code,
+)
+
+
+def check_paths(arguments: dict[str, Any]) -> None:
+    for name in ("data", "test", "labels"):
+        path = arguments.get(name)
+        if path not in (None, "demo") and not Path(path).expanduser().exists():
+            raise UsageError(f"--{name} {path} does not exist. Check the path.")
+
+
+def provider_or_none(name: str, options: dict[str, str]) -> Provider | None:
+    from ..registry import load_provider
+
+    if name != "none":
+        return load_provider(name, **options)
+    if options:
+        raise UsageError("--provider none takes no options.")
+    return None
 
 
 def ask(question: str, otherwise: str) -> None:
@@ -63,4 +116,7 @@ def confirm_spending(info: ProviderInfo, images: int, *, max_cost: float | None,
             "Pass --yes, or -o price=USD with --max-cost.",
         )
     else:
-        ask(f"This sends up to {images:,} images for ${images * info.price:,.2f}.", "Pass --max-cost or --yes.")
+        ask(
+            f"This sends up to {images:,} images for ${images * info.price:,.2f}.",
+            "Pass --max-cost or --yes.",
+        )

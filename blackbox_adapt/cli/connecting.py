@@ -1,0 +1,40 @@
+"""Opening an adapter for a command that will call its provider."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from ..adapter import Adapter
+from ..query.drift import DRIFT_CHECKS
+from ..query.meter import affordable
+from ..reconnect import HARMLESS, UntrustedProvider, trust
+from ..registry import load_provider
+from .options import confirm_spending
+
+
+def open_adapter(folder: Path, provider: str | None, options: dict[str, str], trust_code: bool) -> Adapter:
+    adapter = Adapter.load(folder, trust_code=trust_code)
+    record = adapter.manifest.provider
+    if record is None:
+        return adapter
+    # Naming a provider agrees to the options typed with it, and not to those in the adapter.
+    if provider and not (record.spec and record.spec.name == provider and provider in HARMLESS):
+        adapter.connect(load_provider(provider, **options))
+        return adapter
+    try:
+        adapter.connect(options=options)
+    except UntrustedProvider as error:
+        # --yes agrees to a cost, not to a destination.
+        if not sys.stdin.isatty():
+            raise
+        click.confirm(f"{error.description} Trust it?", abort=True, err=True)
+        trust(error.spec)
+        adapter.connect(options=options)
+    return adapter
+
+
+def confirm(adapter: Adapter, images: int, *, max_cost: float | None, yes: bool) -> None:
+    if provider := adapter.connect():
+        affordable(max_cost, provider.info.price)
+        confirm_spending(provider.info, images + DRIFT_CHECKS, max_cost=max_cost, yes=yes)

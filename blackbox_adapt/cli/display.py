@@ -1,0 +1,56 @@
+"""Tables and the progress bar. Names are users' text, so nothing is read as markup."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from ..wording import dollars
+
+if TYPE_CHECKING:
+    from ..job import Status
+    from ..plan import Plan
+
+
+def console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for position, column in enumerate(columns):
+        table.add_column(column, justify="right" if position else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    console().print(table)
+
+
+def describe_plan(plan: Plan) -> str:
+    parts = f"{plan.clean_pass + plan.final_pass:,} in passes, {plan.training:,} to train, {plan.reserve:,} in reserve"
+    time = (
+        "no rate limit"
+        if plan.seconds is None
+        else f"{timedelta(seconds=round(plan.seconds))} at the rate limit"
+    )
+    return f"Plan: at most {plan.budget:,} images to learn ({parts}) and {plan.test:,} to test; {dollars(plan.cost_usd)}; {time}."
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[Status], None]]:
+    text = TextColumn("{task.description}", markup=False)
+    with Progress(text, BarColumn(), TimeRemainingColumn(), console=console(stderr=True)) as bar:
+        task = bar.add_task("starting", total=None)
+
+        def show(status: Status) -> None:
+            loss = "" if status.loss is None else f", loss {status.loss:.3f}"
+            description = f"{status.stage}: {status.sent:,} images sent, {dollars(status.cost_usd)}{loss}"
+            bar.update(task, description=description, completed=status.done, total=status.total)
+
+        yield show

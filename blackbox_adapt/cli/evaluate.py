@@ -1,0 +1,70 @@
+"""`bbadapt evaluate`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..wording import dollars, percent
+from . import options as shared
+
+#: A wider confusion matrix does not fit a terminal; --json always has it.
+_MOST_COLUMNS = 12
+
+
+@click.command("evaluate")
+@shared.adapter_folder
+@click.option("--data", required=True, help="A folder of class folders, a CSV manifest, or demo.")
+@shared.connection_options
+@shared.as_json
+def command(
+    adapter: Path,
+    data: str,
+    provider: str | None,
+    options: dict[str, str],
+    yes: bool,
+    trust_code: bool,
+    as_json: bool,
+    **limits: Any,
+) -> None:
+    """Score an adapter on labelled images."""
+    shared.check_paths({"data": data})
+
+    from .connecting import confirm, open_adapter
+
+    opened = open_adapter(adapter, provider, options, trust_code)
+    images = opened.load_test(data)
+    confirm(opened, len(images), max_cost=limits["max_cost"], yes=yes)
+    results = opened.evaluate(images, **limits)
+    if as_json:
+        click.echo(json.dumps(results))
+    else:
+        _print_results(results)
+
+
+def _print_results(results: dict[str, Any]) -> None:
+    from .display import print_table
+
+    low, high = map(percent, results["accuracy_interval"])
+    click.echo(
+        f"Accuracy {percent(results['accuracy'])} on {results['images']:,} images (95% interval {low} to {high}).\n"
+        f"Balanced accuracy {percent(results['balanced_accuracy'])}; "
+        f"calibration error {percent(results['calibration_error'])}."
+    )
+    print_table(
+        ["Class", "Images", "Sensitivity", "Specificity"],
+        (
+            [name, f"{row['images']:,}", percent(row["sensitivity"]), percent(row["specificity"])]
+            for name, row in results["per_class"].items()
+        ),
+    )
+    classes = results["classes"]
+    if len(classes) <= _MOST_COLUMNS:
+        print_table(
+            ["True class, predicted as", *(f"#{number + 1}" for number in range(len(classes)))],
+            ([f"#{k + 1} {classes[k]}", *map(str, row)] for k, row in enumerate(results["confusion"])),
+        )
+    else:
+        click.echo("The confusion matrix is too wide to print; --json has it.")
+    click.echo(f"Sent {results['images_sent']:,} images for {dollars(results['cost_usd'])}.")

@@ -1,0 +1,106 @@
+"""`bbadapt fit`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..wording import PART_NAMES, dollars, percent
+from . import options as shared
+
+
+@click.command("fit")
+@shared.task_options
+@click.option("--method", default="gated", show_default=True, help="gated, blackvip, bar, vp or none.")
+@click.option("--preset", help="The published settings for a data set, such as eurosat.")
+@shared.pairs_option("--set", "settings", help="Change one of the method's settings.")
+@click.option("--prompt-only", is_flag=True, help="Fit no readout: the provider's own answer is the class.")
+@click.option("--seed", type=click.IntRange(0, 2**32), default=0, help="Fixes the shots and every draw.")
+@click.option(
+    "--out", type=click.Path(path_type=Path), help="The adapter's folder. [default: a new one in runs/]"
+)
+@click.option("--dry-run", is_flag=True, help="Print the plan and the free local estimate; send nothing.")
+@click.option("--fresh", is_flag=True, help="Start again: replace --out and ask the provider anew.")
+@shared.yes
+@shared.as_json
+def command(
+    provider: str,
+    options: dict[str, str],
+    out: Path | None,
+    dry_run: bool,
+    fresh: bool,
+    yes: bool,
+    as_json: bool,
+    **arguments: Any,
+) -> None:
+    """Learn an adapter. The same command resumes an interrupted run, or continues it under a higher cap."""
+    from ..methods import resolve_settings
+
+    # Mistakes that need no model are reported before any is loaded.
+    resolve_settings(arguments["method"], arguments["preset"], arguments["settings"])
+    shared.check_paths(arguments)
+    model = shared.provider_or_none(provider, options)
+
+    from ..fitting import plan_fit
+    from .display import describe_plan, progress_bar
+
+    job = plan_fit(model, **arguments)
+    out = out or Path("runs", f"{arguments['method']}-{job.setup.fingerprint}")
+    resumes = job.resumes(out, fresh=fresh)
+    estimate = job.local_estimate
+    lines = [*job.notes, describe_plan(job.plan)]
+    if estimate is not None:
+        lines.append(
+            f"Free estimate: the local encoder alone gets {percent(estimate)} of left-out training images."
+        )
+    if resumes:
+        lines.append(f"Resuming the fit in {out}; what it has sent counts towards this plan.")
+    click.echo("\n".join(lines), err=as_json or not dry_run)
+    if dry_run:
+        if as_json:
+            summary = {
+                "dry_run": True,
+                "images_sent": 0,
+                "plan": job.plan.summary(),
+                "local_estimate": estimate,
+            }
+            click.echo(json.dumps(summary | {"notes": job.notes}))
+        return
+    if model is not None:
+        shared.confirm_spending(model.info, job.plan.budget + job.plan.test, max_cost=job.max_cost, yes=yes)
+    try:
+        with progress_bar() as show:
+            results = job.run(out, fresh=fresh, on_progress=show).results
+    except KeyboardInterrupt:
+        click.echo("Interrupted. The same command resumes this fit.", err=True)
+        raise SystemExit(130) from None
+    if as_json:
+        click.echo(json.dumps(results | {"out": str(out)}))
+    else:
+        _print_results(results, results["notes"][len(job.notes) :], out)
+
+
+def _print_results(results: dict[str, Any], notes: list[str], out: Path) -> None:
+    from .display import print_table
+
+    def estimate(part: dict[str, Any]) -> str:
+        return (
+            "-" if part["estimate"] is None else f"{percent(part['estimate'])} of {part['estimate_images']}"
+        )
+
+    print_table(
+        ["Part", "Estimate from training images", "Test accuracy"],
+        (
+            [PART_NAMES[name], estimate(part), percent(part["test"])]
+            for name, part in results["parts"].items()
+        ),
+    )
+    if test := results["test"]:
+        low, high = map(percent, test["accuracy_interval"])
+        click.echo(f"95% interval {low} to {high}; calibration error {percent(test['calibration_error'])}.")
+    click.echo(
+        f"Sent {results['images_sent']:,} images to learn and {results['test_images_sent']:,} to test, for "
+        f"{dollars(results['cost_usd'])}. {results['images_saved']:,} of the planned images were not needed."
+    )
+    click.echo("\n".join([*notes, f"The adapter and report.html are in {out}."]))
