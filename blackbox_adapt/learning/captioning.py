@@ -6,6 +6,7 @@ Without a readout, the image is the only way in which the local encoder's opinio
 import torch
 from torch import Tensor
 
+from ..metrics import accuracy
 from ..prompts import GatedPrompt
 from ..prompts.gated import NEVER
 from ..readouts.evidence import improves, miss
@@ -15,6 +16,8 @@ from .scorer import Scorer
 
 #: Images that show whether the provider reads captions at all, and the most that set the threshold.
 _TRIAL, _MOST = 16, 128
+#: A provider that reads follows nearly every caption; one that does not may still be nudged by a white band.
+_LEAST_OBEYED = 0.8
 
 
 def caption_images(examples: Examples) -> int:
@@ -37,7 +40,8 @@ def choose_threshold(prompt: GatedPrompt, examples: Examples, objective: Objecti
     sureness, guesses = examples.context[rows].max(1)
     trial, rest = rows[:_TRIAL], rows[_TRIAL:]
     plain, captioned = logits(NEVER, trial), logits(0.0, trial)
-    if not improves(miss(plain, guesses[:_TRIAL]), miss(captioned, guesses[:_TRIAL])):
+    written = guesses[:_TRIAL]
+    if accuracy(captioned, written) < _LEAST_OBEYED or not improves(miss(plain, written), miss(captioned, written)):
         return
     if len(rest):
         plain, captioned = torch.cat([plain, logits(NEVER, rest)]), torch.cat([captioned, logits(0.0, rest)])

@@ -1,7 +1,7 @@
 """Class names drawn as pictures, for providers that read text in an image."""
 
 from collections.abc import Sequence
-from os.path import commonprefix
+from itertools import takewhile
 
 import numpy as np
 import torch
@@ -20,9 +20,14 @@ def draw_captions(texts: Sequence[str]) -> Tensor:
 def distinguishing_words(texts: Sequence[str]) -> list[str]:
     words = [text.split() for text in texts]
     # Every text keeps at least one word.
-    start = len(commonprefix([each[:-1] for each in words]))
-    end = len(commonprefix([each[:start:-1] for each in words]))
+    start = _shared([each[:-1] for each in words])
+    end = _shared([each[:start:-1] for each in words])
     return [" ".join(each[start : len(each) - end]).strip('".') for each in words]
+
+
+def _shared(lists: list[list[str]]) -> int:
+    """How many words they all begin with."""
+    return len(list(takewhile(lambda column: len(set(column)) == 1, zip(*lists, strict=False))))
 
 
 def _draw(text: str) -> np.ndarray:
