@@ -1,0 +1,133 @@
+"""`bbadapt compare`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..wording import dollars, percent
+from . import options as shared
+
+if TYPE_CHECKING:
+    from ..comparison import Comparison
+
+
+def _names(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    return [name.strip() for value in values for name in value.split(",")]
+
+
+def _numbers(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> list[int]:
+    return [click.IntRange(0, 2**32).convert(each, param, ctx) for each in _names(ctx, param, values)]
+
+
+def _list_option(name: str, callback: Any, **details: Any) -> Any:
+    """Values may be repeated or joined by commas, under the singular or the plural name."""
+    return click.option(f"--{name}s", f"--{name}", multiple=True, callback=callback, **details)
+
+
+@click.command("compare")
+@shared.task_options
+@_list_option(
+    "method",
+    _names,
+    default=["gated,blackvip,bar,vp"],
+    show_default=True,
+    metavar="NAMES",
+    help="NAME=METHOD enters a variant under its own name.",
+)
+@_list_option("seed", _numbers, default=["0,1,2"], show_default=True, metavar="SEEDS", help="One fit each.")
+@click.option(
+    "--budgets", multiple=True, callback=_numbers, metavar="IMAGES,...", help="Several, to plot curves."
+)
+@click.option("--readout", is_flag=True, help="Give every method the full readout, with one encoder.")
+@click.option("--preset", help="The published settings for a data set, for the methods that have them.")
+@shared.pairs_option("--set", "settings", help="Change a setting of every method; NAME.KEY=VALUE of one.")
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="comparison",
+    show_default=True,
+    help="The folder for the fits, the table and the plot.",
+)
+@click.option("--dry-run", is_flag=True, help="Check everything and print the plan; send nothing.")
+@shared.yes
+@shared.as_json
+def command(
+    provider: str,
+    options: dict[str, str],
+    budget: int | None,
+    budgets: list[int],
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+    **arguments: Any,
+) -> None:
+    """Fit several methods at one budget and score them on the test images. The same command resumes."""
+    from ..contenders import contenders
+
+    # Mistakes that need no model are reported before any is loaded.
+    contenders(**{key: arguments[key] for key in ("methods", "preset", "settings", "encoder", "readout")})
+    shared.check_paths(arguments)
+    model = shared.provider_or_none(provider, options)
+
+    from ..comparison import plan_comparison
+    from .display import progress_bar
+
+    comparison = plan_comparison(model, budget=budgets + ([] if budget is None else [budget]), **arguments)
+    click.echo("\n".join([*comparison.notes, _describe(comparison)]), err=as_json or not dry_run)
+    if dry_run:
+        if as_json:
+            click.echo(json.dumps({"dry_run": True, "images_sent": 0} | comparison.summary()))
+        return
+    shared.confirm_spending(
+        comparison.provider.info, comparison.images_left, max_cost=comparison.max_cost, yes=yes
+    )
+    try:
+        with progress_bar() as show:
+            results = comparison.run(on_progress=show)
+    except KeyboardInterrupt:
+        click.echo("Interrupted. The same command resumes this comparison.", err=True)
+        raise SystemExit(130) from None
+    if as_json:
+        click.echo(json.dumps(results | {"out": str(comparison.out)}))
+    else:
+        _print_results(results, results["notes"][len(comparison.notes) :], arguments["out"])
+
+
+def _describe(comparison: Comparison) -> str:
+    price, images = comparison.provider.info.price, comparison.images_left
+    finished = sum(run.result is not None for run in comparison.runs)
+    return (
+        f"Plan: {len(comparison.runs)} fits, {finished} of them finished. At most {images:,} more images, "
+        f"test images included; {dollars(None if price is None else images * price)}."
+    )
+
+
+def _print_results(results: dict[str, Any], notes: list[str], out: Path) -> None:
+    from .display import print_table
+
+    print_table(
+        ["Method", "Budget", "Test accuracy", "SD", "Images", "Cost"],
+        (
+            [
+                row["method"],
+                f"{row['budget']:,}",
+                percent(row["accuracy"]),
+                percent(row["accuracy_sd"]),
+                f"{row['images']:,.0f}",
+                dollars(row["cost_usd"]),
+            ]
+            for row in results["rows"]
+        ),
+    )
+    lines = [
+        "Means over the seeds. Images and cost are those of learning, with cached replies counted as sent.",
+        f"In all, sent {results['images_sent']:,} images to learn and {results['test_images_sent']:,} to "
+        f"test, for {dollars(results['cost_usd'])}.",
+        *notes,
+        f"The adapters, comparison.json and comparison.png are in {out}.",
+    ]
+    click.echo("\n".join(lines))

@@ -1,0 +1,108 @@
+"""One fit of a comparison: its folder, its spending, and its result once it has one."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from .errors import BbadaptError, UsageError
+from .fitting import plan_fit
+from .job import Job, Status
+from .paths import write_atomically
+from .plan import Plan
+from .provider import Provider
+from .query.meter import Meter
+from .run_folder import RunFolder
+
+_RESULT = "result.json"
+
+
+@dataclass
+class Run:
+    """It keeps the options rather than the job, which holds an encoder and every image."""
+
+    name: str
+    options: dict[str, Any]
+    plan: Plan
+    price: float | None
+    #: The comparison's folder; None until it has one.
+    root: Path | None
+    folder_name: str
+    #: What a stored result depends on beyond the fit's own identity, which is in the folder's name.
+    key: str
+    result: dict[str, Any] | None = None
+
+    @classmethod
+    def of(
+        cls, name: str, job: Job, options: dict[str, Any], root: Path | None, max_cost: float | None
+    ) -> Run:
+        setup, budget = job.setup, options["budget"]
+        assert setup.provider is not None
+        if not (test := setup.task.test):
+            raise UsageError("Methods are compared on test images, and there are none. Add --test.")
+        folder_name = f"{name}-{budget or 'default'}-seed{setup.seed}-{setup.fingerprint}"
+        # A higher cap reopens a fit, in case retries had ended it early.
+        key = hashlib.sha256(repr((test.digests(), test.targets.tolist(), job.plan, max_cost)).encode())
+        run = cls(name, options, job.plan, setup.provider.info.price, root, folder_name, key.hexdigest())
+        if root and job.resumes(root / folder_name):
+            with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+                stored = json.loads((root / folder_name / _RESULT).read_bytes())
+                run.result = stored["result"] if stored["key"] == run.key else None
+        return run
+
+    @property
+    def seed(self) -> int:
+        return self.options["seed"]
+
+    @property
+    def meter(self) -> Meter:
+        """What it has spent, in this command and in earlier ones."""
+        return Meter(price=self.price, path=self._folder.spending if self.root else None)
+
+    @property
+    def images_left(self) -> int:
+        if self.result:
+            return 0
+        meter = self.meter
+        # Test images that were paid for earlier may have been other ones.
+        rescored = 0 if self.root and (self._folder.out / _RESULT).exists() else meter.sent("score")
+        return max(0, self.plan.budget - meter.sent("learn")) + max(0, self.plan.test - rescored)
+
+    def finish(
+        self, provider: Provider, max_cost: float | None, title: str, on_progress: Callable[[Status], None]
+    ) -> None:
+        """Run or resume the fit. `max_cost` covers what it has spent already."""
+        job, folder = replace(plan_fit(provider, **self.options), max_cost=max_cost), self._folder
+        # The meter skips what the cache answers, which would flatter whichever method comes later.
+        checkpoint = folder.load_checkpoint()
+        images = earlier = checkpoint[1]["used"] if checkpoint else 0
+
+        def count(status: Status) -> None:
+            nonlocal images
+            if status.stage == "learning":
+                images = earlier + status.done
+            on_progress(replace(status, stage=f"{title}, {status.stage}"))
+
+        results = job.run(folder.out, on_progress=count).results
+        if results["parts"].get("zero_shot", {"test": 0})["test"] is None or results["accuracy"] is None:
+            raise BbadaptError(f"{title}: {results['notes'][-1]}")
+        self.result = {
+            "method": self.name,
+            "seed": self.seed,
+            "budget": self.options["budget"] or self.plan.budget,
+            "images": images,
+            **{key: results[key] for key in ("accuracy", "zero_shot_accuracy", "prompt_kept", "test")},
+            "notes": results["notes"][len(job.notes) :],
+        }
+        write_atomically(folder.out / _RESULT, json.dumps({"key": self.key, "result": self.result}).encode())
+
+    @property
+    def _folder(self) -> RunFolder:
+        """For reading only: the job claims it under the fit's identity."""
+        assert self.root is not None
+        return RunFolder(self.root / self.folder_name, {})
