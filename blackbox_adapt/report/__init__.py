@@ -1,14 +1,50 @@
 """The self-contained page that each fit writes."""
 
+from functools import cache
 from pathlib import Path
 
+import jinja2
 from torch import Tensor
 
 from ..adapter import Adapter
 from ..data import LabelledImages
+from ..paths import write_atomically
+from ..wording import PART_NAMES, dollars, percent
+from .chart import chart
+from .confusion import confusion
+from .pictures import examples, mistakes
 
 
 def write_report(
     path: Path, adapter: Adapter, images: LabelledImages, logits: Tensor | None, command: str | None
 ) -> None:
-    pass
+    """`images` are the test images with the adapter's `logits`, or the training images with None."""
+    manifest, results = adapter.manifest, adapter.results
+    record, test = manifest.provider, results["test"]
+    page = _template().render(
+        manifest=manifest,
+        results=results,
+        provider="none" if record is None else record.spec.name if record.spec else "made in Python",
+        part_names=PART_NAMES,
+        loss=chart(adapter.history, "loss", results["price_usd"]),
+        held_out=chart(adapter.history, "held_out_loss", results["price_usd"]),
+        examples=examples(adapter, images) if manifest.prompt_kept else [],
+        confusion=test and confusion(test["confusion"], adapter.classes),
+        mistakes=None if logits is None else mistakes(images, logits),
+        command=command,
+    )
+    # File names need not be valid Unicode.
+    write_atomically(path, page.encode(errors="backslashreplace"))
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"percent": percent, "dollars": dollars, "number": "{:,}".format}
+    return environment.get_template("report.html")
