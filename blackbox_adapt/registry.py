@@ -30,9 +30,9 @@ def find_factory(name: str) -> Callable[..., Provider]:
     """The class or function behind an installed provider's name, or behind `module:factory`."""
     if ":" in name:
         return import_named(name)
-    if name not in provider_names():
+    if name not in (installed := entry_points(group=ENTRY_POINT_GROUP)).names:
         raise UsageError(f"Unknown provider {name!r}. Use {', '.join(provider_names())} or module:factory.")
-    return _import(entry_points(group=ENTRY_POINT_GROUP)[name])
+    return _import(installed[name])
 
 
 def import_named(name: str) -> Any:
@@ -48,7 +48,7 @@ def import_named(name: str) -> Any:
 def _import(entry: EntryPoint) -> Any:
     try:
         return entry.load()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise UsageError(
             f"{entry.name!r} cannot be imported ({type(error).__name__}: {error}). "
             "Check the name, or repair or reinstall the package that provides it."

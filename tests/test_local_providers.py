@@ -25,7 +25,9 @@ def test_clip_families_give_transformers_own_logits(tmp_path, family):
     padding = {"padding": True} if family == "CLIP" else {"padding": "max_length", "max_length": 48}
     tokens = tokenizer(TEXTS, return_tensors="pt", return_attention_mask=family == "CLIP", **padding)
     with torch.no_grad():
-        expected = transformers.AutoModel.from_pretrained(folder)(**tokens, **processed(folder)).logits_per_image
+        expected = transformers.AutoModel.from_pretrained(folder)(
+            **tokens, **processed(folder)
+        ).logits_per_image
     # The second provider reads its text embeddings from the disk.
     for _ in range(2):
         provider = load_provider("local-clip", model=folder, device="cpu").with_texts(TEXTS)
@@ -41,7 +43,10 @@ def test_classifier_gives_transformers_own_logits_or_a_cut_of_them(tmp_path):
     torch.testing.assert_close(whole.predict(IMAGES), expected, atol=1e-4, rtol=0)
     cut = load_provider("local-hf", model=folder, top_k="3", decimals="2")
     values, columns = expected[0].softmax(0).topk(3)
-    wanted = {f"LABEL_{column}": round(value, 2) for column, value in zip(columns.tolist(), values.tolist(), strict=True)}
+    wanted = {
+        f"LABEL_{column}": round(value, 2)
+        for column, value in zip(columns.tolist(), values.tolist(), strict=True)
+    }
     assert cut.predict(IMAGES)[0] == wanted
     assert cut.info.identity != whole.info.identity
 
@@ -64,7 +69,9 @@ def test_compile_without_a_compiler_still_answers(tmp_path, monkeypatch, caplog)
     monkeypatch.setattr("torch._inductor.config.cpp.cxx", ("no-such-compiler",))
     provider = load_provider("local-hf", model=folder, device="cpu", compile=True, batch_size=len(IMAGES))
     assert "uncompiled" in caplog.text
-    assert torch.equal(provider.predict(IMAGES), load_provider("local-hf", model=folder, device="cpu").predict(IMAGES))
+    assert torch.equal(
+        provider.predict(IMAGES), load_provider("local-hf", model=folder, device="cpu").predict(IMAGES)
+    )
 
 
 def test_both_pass_the_provider_check(tmp_path):

@@ -1,4 +1,4 @@
-"""The stages of learning a prompt, with their checks, early stop and checkpoints."""
+"""Learning a prompt: the head start, then steps with checks and checkpoints between them."""
 
 from __future__ import annotations
 
@@ -14,27 +14,22 @@ from torch import Tensor
 from ..components import make_optimiser
 from ..encoders import Encoder
 from ..errors import CapReached
+from ..metrics import accuracy
 from ..prompts import GatedPrompt, Prompt
 from ..query.layer import ModelChanged, QueryLayer
-from ..readouts.evidence import improves, miss
+from ..readouts.evidence import miss
 from ..run_folder import RunFolder
 from ..settings import Settings
-from .captioning import caption_images, choose_threshold
+from .early_stop import EarlyStop
 from .examples import Examples
+from .head_start import head_start, rows_left_to_learn
 from .objective import Objective
 from .scorer import Scorer
-from .search import search
 from .trainer import Trainer
 
-#: The most of the allowance that the search may take.
-_SEARCH_SHARE = 0.7
 #: Images between two rounds of bookkeeping: a twelfth of the allowance, within these bounds.
 _INTERVAL_RANGE = (320, 2560)
-#: Checks without progress before stopping: while steps have shown none at all, and afterwards.
-_PATIENCE = (2, 4)
-#: Steps cannot pay for themselves when captions decide nearly every image.
-_MOSTLY_CAPTIONED = 0.9
-#: The allowance at which `scale_to_budget` takes the settings' step size and a quarter of their batch.
+#: The allowance at which `scale_to_budget` takes a quarter of the settings' batch.
 _SMALL_BUDGET = 2560
 
 
@@ -50,8 +45,6 @@ class Progress:
     step: int = 0
     steps: int | None = None
     moves: list[str] = field(default_factory=list)
-    best_step: int = 0
-    stale_checks: int = 0
     #: Why training ended before its allowance did: "converged" or "cap".
     stopped: str | None = None
     seconds: float = 0.0
@@ -74,60 +67,65 @@ class Learner:
 
     def learn(self, clean: Tensor, *, budget: int, set_aside: int) -> Progress:
         """Leave the best weights in `prompt`. `set_aside` is what the budget must keep for later."""
-        self._best: dict[str, Tensor] = {}
-        self._clock = time.perf_counter()
+        self._device = next(self.prompt.parameters()).device
+        self._stop, self._clock = EarlyStop(), time.perf_counter()
+        self._parts = {"objective": self.objective.state, "stop": self._stop.state, "best": self._stop.best}
+        self._progress = Progress(budget, self.scorer.allowance)
         saved = self.folder.load_checkpoint() if self.folder else None
-        tensors = saved[0] if saved else {}
-        if saved:
-            self._resume(Progress(**saved[1]), tensors, budget, set_aside)
-        else:
-            self._progress = Progress(budget, self.scorer.allowance)
         try:
-            if not saved:
+            if saved:
+                self._resume(*saved, set_aside)
+            else:
                 self._start(clean)
-            self._train(tensors)
+            self._train(saved[0] if saved else {})
         except CapReached:
             self._progress.stopped = "cap"
-        if self._best:
-            self.prompt.load_state_dict(_section(self._best, "prompt"))
+        if self._stop.best:
+            self.prompt.load_state_dict(self._stop.best)
         self._freeze()
         return self._progress
 
-    def _resume(self, progress: Progress, tensors: dict[str, Tensor], budget: int, set_aside: int) -> None:
+    def _start(self, clean: Tensor) -> None:
+        examples, scorer = self.examples, self.scorer
+        self._record(None, self.objective.logits(clean[examples.held_out]))
+        if isinstance(self.prompt, GatedPrompt):
+            self._progress.moves = head_start(
+                self.prompt,
+                examples,
+                clean,
+                self.objective,
+                scorer,
+                searching=self.settings.search,
+                seed=self.seed,
+            )
+        if 0 < len(examples.held_out) <= scorer.left:
+            self._check(None)
+
+    def _resume(self, tensors: dict[str, Tensor], state: dict[str, Any], set_aside: int) -> None:
+        progress, budget = Progress(**state), self._progress.budget
         if None not in (progress.version, self.layer.version) and progress.version != self.layer.version:
             raise ModelChanged(f"the checkpoint was learned from version {progress.version}")
         if progress.budget != budget:
             room = max(0, budget - self.layer.meter.sent("learn") - set_aside)
             progress.budget, progress.allowance, progress.steps = budget, progress.used + room, None
-        self._progress, self._best = progress, _section(tensors, "best")
+        self._progress = progress
         self.scorer.allowance, self.scorer.used = progress.allowance, progress.used
         self.prompt.load_state_dict(_section(tensors, "prompt"))
-        self.objective.state |= _section(tensors, "objective")
+        for name, part in self._parts.items():
+            part |= _section(tensors, name)
         self.objective.refit()
 
-    def _start(self, clean: Tensor) -> None:
-        prompt, examples, scorer = self.prompt, self.examples, self.scorer
-        self._record(logits=self.objective.logits(clean[examples.held_out]))
-        if isinstance(prompt, GatedPrompt):
-            later = len(examples.held_out) + (caption_images(examples) if prompt.has_captions else 0)
-            if self.settings.search:
-                allowance = min(int(_SEARCH_SHARE * scorer.left), scorer.left - later)
-                self._progress.moves = search(
-                    prompt, examples, clean, self.objective, scorer, allowance=allowance, seed=self.seed
-                )
-            if prompt.has_captions:
-                choose_threshold(prompt, examples, self.objective, scorer)
-        if 0 < len(examples.held_out) <= scorer.left:
-            self._record(logits=self._check())
-
-    def _train(self, tensors: dict[str, Tensor]) -> None:
-        progress, examples, rows = self._progress, self.examples, self.examples.learn
-        if isinstance(self.prompt, GatedPrompt):
-            captioned = self.prompt.captioned(examples.context[rows].to(self.prompt.start.device)).cpu()
-            if captioned.float().mean() >= _MOSTLY_CAPTIONED:
-                progress.stopped = "converged"
-            else:
-                rows = rows[~captioned]
+    def _train(self, saved: dict[str, Tensor]) -> None:
+        progress, examples, held_out = self._progress, self.examples, len(self.examples.held_out)
+        rows = (
+            rows_left_to_learn(self.prompt, examples)
+            if isinstance(self.prompt, GatedPrompt)
+            else examples.learn
+        )
+        if not len(rows):
+            progress.stopped = "converged"
+            self._save()
+            return
         settings = _scaled(self.settings, progress.allowance)
         optimiser = make_optimiser(settings)
         trainer = Trainer(
@@ -141,86 +139,69 @@ class Learner:
             settings,
             self.seed,
         )
-        device = next(self.prompt.parameters()).device
-        parts = {"optimiser": optimiser.state, "trainer": trainer.state}
-        for name, state in parts.items():
-            state |= {key: tensor.to(device) for key, tensor in _section(tensors, name).items()}
+        for name, part in {"optimiser": optimiser.state, "trainer": trainer.state}.items():
+            part |= {key: tensor.to(self._device) for key, tensor in _section(saved, name).items()}
+            self._parts[name] = part
 
         least, most = _INTERVAL_RANGE
-        between = max(min(max(progress.allowance // 12, least), most), 5 * len(examples.held_out))
+        between = max(min(max(progress.allowance // 12, least), most), 5 * held_out)
         interval = max(1, between // trainer.step_images)
         if progress.steps is None:
             progress.steps = progress.step + _steps_within(
-                self.scorer.left, trainer.step_images, interval, len(examples.held_out)
+                self.scorer.left, trainer.step_images, interval, held_out
             )
             if settings.epochs:
                 progress.steps = min(
                     progress.steps, settings.epochs * max(1, len(rows) // settings.batch_size)
                 )
-        self._save(parts)
-        while progress.step < progress.steps and progress.stopped != "converged":
-            end = min(progress.step + interval, progress.steps)
-            losses = [trainer.step(number, progress.steps) for number in range(progress.step, end)]
-            progress.step = end
+        self._save()
+        while progress.step < progress.steps and not progress.stopped:
+            losses = []
+            for _ in range(min(interval, progress.steps - progress.step)):
+                losses.append(trainer.step(progress.step, progress.steps))
+                progress.step += 1
             self.objective.refit()
-            self._record(float(torch.stack(losses).mean()), self._check() if len(examples.held_out) else None)
-            self._save(parts)
+            self._check(float(torch.stack(losses).mean()))
+            self._save()
 
-    def _check(self) -> Tensor:
-        """Score the held-out images, keep the best weights so far, and notice when progress has ended."""
-        progress, rows = self._progress, self.examples.held_out
-        self._freeze()
-        logits = self.objective.logits(self.scorer.prompted(self.prompt, rows))
-        misses = miss(logits, self.examples.targets[rows])
-        best = self._best.get("misses")
-        # Leaving the starting point takes evidence; after that, any progress counts.
-        if best is None or (
-            misses.mean() < best.mean() - 1e-3 if progress.best_step else improves(best, misses)
-        ):
-            self._best = {"misses": misses} | _prefixed("prompt", self.prompt.state_dict())
-            progress.best_step, progress.stale_checks = progress.step, 0
-        elif progress.best_step or not self._trending_down(misses):
-            progress.stale_checks += 1
-        if progress.stale_checks >= _PATIENCE[progress.best_step > 0]:
-            progress.stopped = "converged"
-        return logits
-
-    def _trending_down(self, misses: Tensor) -> bool:
-        earlier = [row["held_out_loss"] for row in self._progress.history[1:]]
-        return float(misses.mean()) < min(earlier, default=math.inf) - 1e-3
+    def _check(self, loss: float | None) -> None:
+        rows, logits = self.examples.held_out, None
+        if len(rows):
+            self._freeze()
+            logits = self.objective.logits(self.scorer.prompted(self.prompt, rows))
+            self._stop.check(self.prompt, miss(logits, self.examples.targets[rows]))
+            if self._stop.exhausted:
+                self._progress.stopped = "converged"
+        self._record(loss, logits)
 
     def _freeze(self) -> None:
-        device = next(self.prompt.parameters()).device
-        self.prompt.freeze(self.examples.context.to(device))
+        self.prompt.freeze(self.examples.context.to(self._device))
         self.prompt.eval()
 
-    def _record(self, loss: float | None = None, logits: Tensor | None = None) -> None:
-        row = {
+    def _record(self, loss: float | None, logits: Tensor | None) -> None:
+        targets = self.examples.targets[self.examples.held_out]
+        row: dict[str, Any] = {
             "step": self._progress.step,
             "images": len(self.examples.pixels) + self.scorer.used,
-            "loss": loss,
         }
-        row |= {"held_out_loss": None, "held_out_accuracy": None}
+        row |= {"loss": loss, "held_out_loss": None, "held_out_accuracy": None}
         if logits is not None and len(logits):
-            targets = self.examples.targets[self.examples.held_out]
-            row["held_out_loss"] = float(miss(logits, targets).mean())
-            row["held_out_accuracy"] = float((logits.argmax(1) == targets).float().mean())
+            row |= {
+                "held_out_loss": float(miss(logits, targets).mean()),
+                "held_out_accuracy": accuracy(logits, targets),
+            }
         self._progress.history.append(row)
         if loss is not None:
             self.on_loss(loss)
 
-    def _save(self, parts: dict[str, dict[str, Tensor]]) -> None:
+    def _save(self) -> None:
         progress, now = self._progress, time.perf_counter()
         progress.seconds += now - self._clock
         progress.used, progress.version, self._clock = self.scorer.used, self.layer.version, now
         if self.folder:
-            parts = parts | {
-                "prompt": self.prompt.state_dict(),
-                "objective": self.objective.state,
-                "best": self._best,
-            }
+            parts = self._parts | {"prompt": self.prompt.state_dict()}
             tensors = {
-                key: value for name, part in parts.items() for key, value in _prefixed(name, part).items()
+                f"{name}.{key}": tensor for name, part in parts.items() for key, tensor in part.items()
             }
             self.folder.save_checkpoint(tensors, asdict(progress))
 
@@ -240,10 +221,6 @@ def _steps_within(images: int, step_images: int, interval: int, check_images: in
     """The steps that `images` pay for, with a check after each `interval` of them and after the last."""
     whole, rest = divmod(max(0, images), interval * step_images + check_images)
     return whole * interval + max(0, rest - check_images) // step_images
-
-
-def _prefixed(name: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {f"{name}.{key}": tensor.detach().clone() for key, tensor in tensors.items()}
 
 
 def _section(tensors: dict[str, Tensor], name: str) -> dict[str, Tensor]:

@@ -66,7 +66,11 @@ def estimates(outcome: Outcome) -> dict[str, Any]:
     adapter, adds = parts["adapter"], None
     if outcome.clean and setup.local and table["adapter"]["estimate"] is not None:
         adds = earns_its_place(
-            adapter.stack, setup.local, setup.targets, outcome.held_out if adapter.prompted else None
+            adapter.stack,
+            setup.local,
+            setup.targets,
+            outcome.held_out if adapter.prompted else None,
+            errors=2,
         )
     results = {"parts": table, "sources": adapter.stack.weights, "provider_adds": adds}
     results["prompt_kept"] = adapter.prompted

@@ -28,10 +28,10 @@ def miss(logits: Tensor, targets: Tensor) -> Tensor:
     return 1 - logits.softmax(1).gather(1, targets[:, None])[:, 0]
 
 
-def improves(before: Tensor, after: Tensor) -> bool:
-    """Whether per-image losses fell by more than one standard error of their paired difference."""
+def improves(before: Tensor, after: Tensor, errors: float = 1.0) -> bool:
+    """Whether per-image losses fell by more than `errors` standard errors of their paired difference."""
     gains = before - after
-    return len(gains) > 1 and float(gains.mean()) > float(gains.std()) / math.sqrt(len(gains)) + 1e-4
+    return len(gains) > 1 and float(gains.mean()) > errors * float(gains.std()) / math.sqrt(len(gains)) + 1e-4
 
 
 def calibrate(logits: Tensor, targets: Tensor, weights: Tensor) -> tuple[float, float]:

@@ -16,9 +16,8 @@ from .evidence import calibrate, class_balance, enough_shots, improves
 from .readout import Readout
 from .ridge import Ridge, judged_weights
 
-#: The penalty on the weights, in nats over the whole training set.
-_SHRINKAGE = 3.0
-_NEGLIGIBLE = 0.02
+#: The penalty on the weights, and what a source must gain to be kept, in nats over the training set.
+_SHRINKAGE, _LEAST_GAIN = 3.0, 1.0
 #: The weight that the regressions share when there are too few shots to fit any; zero-shot's is 1.
 _FIXED_WEIGHT = 10.0
 _ZERO_SHOT = "zero-shot"
@@ -81,18 +80,14 @@ def score_sources(
 
 
 def stack(sources: Mapping[str, Source], targets: Tensor, *, labels: int, features: int) -> Stack:
-    left_out = torch.stack([source.left_out for source in sources.values()])
     if judged := enough_shots(targets):
-        fitted = _fit_weights(left_out, targets)
-        weights = {
-            name: w for name, w in zip(sources, fitted, strict=True) if w > _NEGLIGIBLE or w == max(fitted)
-        }
+        weights = _select(sources, targets)
     else:
         share = _FIXED_WEIGHT / max(1, len(sources.keys() - {_ZERO_SHOT}))
         weights = {name: 1.0 if name == _ZERO_SHOT else share for name in sources}
     uses_features = any(sources[name].local for name in weights)
-    readout = Readout(labels, features if uses_features else 0, left_out.shape[2])
-    logits = torch.zeros(left_out.shape[1:])
+    logits = torch.zeros_like(next(iter(sources.values())).left_out)
+    readout = Readout(labels, features if uses_features else 0, logits.shape[1])
     for name, weight in weights.items():
         source = sources[name]
         (readout.feature_weight if source.local else readout.score_weight)[source.columns] += (
@@ -113,7 +108,9 @@ def calibrated(mapping: Readout, scores: Tensor, targets: Tensor, name: str) -> 
     return Stack(readout, {name: 1.0}, readout(scores))
 
 
-def earns_its_place(candidate: Stack, fallback: Stack, targets: Tensor, rows: Tensor | None = None) -> bool:
+def earns_its_place(
+    candidate: Stack, fallback: Stack, targets: Tensor, rows: Tensor | None = None, *, errors: float = 1.0
+) -> bool:
     """Whether `candidate` predicts better than `fallback` for images that trained neither."""
     assert candidate.left_out is not None and fallback.left_out is not None
     rows = judged_weights(targets) > 0 if rows is None else rows
@@ -122,11 +119,21 @@ def earns_its_place(candidate: Stack, fallback: Stack, targets: Tensor, rows: Te
     before, after = (
         (each.softmax(1) - wanted).square().sum(1) for each in (fallback.left_out, candidate.left_out)
     )
-    return improves(before[rows], after[rows])
+    return improves(before[rows], after[rows], errors)
 
 
-def _fit_weights(left_out: Tensor, targets: Tensor) -> list[float]:
-    balance = judged_weights(targets)
+def _select(sources: Mapping[str, Source], targets: Tensor) -> dict[str, float]:
+    """Drop, lightest first, each source that does not lower the leave-one-out loss by enough."""
+    weights, loss = _fit_weights(sources, targets)
+    for name in sorted(weights, key=weights.__getitem__)[:-1]:
+        fewer, its_loss = _fit_weights({kept: sources[kept] for kept in weights if kept != name}, targets)
+        if its_loss < loss + _LEAST_GAIN:
+            weights, loss = fewer, its_loss
+    return weights
+
+
+def _fit_weights(sources: Mapping[str, Source], targets: Tensor) -> tuple[dict[str, float], float]:
+    left_out, balance = torch.stack([source.left_out for source in sources.values()]), judged_weights(targets)
 
     @torch.enable_grad()
     def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
@@ -135,8 +142,8 @@ def _fit_weights(left_out: Tensor, targets: Tensor) -> list[float]:
         loss = (losses @ balance + _SHRINKAGE * weights.square().sum()) / len(targets)
         return loss.item(), torch.autograd.grad(loss, weights)[0].double().numpy()
 
-    count = len(left_out)
+    count = len(sources)
     result = scipy.optimize.minimize(
         objective, np.full(count, 1 / count), jac=True, bounds=[(0, None)] * count
     )
-    return result.x.tolist()
+    return dict(zip(sources, result.x.tolist(), strict=True)), result.fun * len(targets)

@@ -1,0 +1,192 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from blackbox_adapt import Adapter
+from blackbox_adapt.cli import main
+
+from .servers import KEY, PlainServer
+from .servers.fixtures import loopback_only  # noqa: F401
+from .toys import colour_images, colour_provider, write_folder
+
+TOY = ["--provider", "tests.toys:named_colour_provider", "--encoder", "pca"]
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def run_apart(*arguments):
+    command = [sys.executable, "-m", "blackbox_adapt", *map(str, arguments)]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_folder(tmp_path / "data" / "train", *colour_images(8))
+    write_folder(tmp_path / "data" / "test", *colour_images(5, seed=1))
+    return tmp_path / "data"
+
+
+def test_the_default_models_adapt_to_real_digits(tmp_path):
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    rows = (digits.target < 4).nonzero()[0][:72]
+    images, labels = (digits.images[rows] * 15).astype("uint8"), [str(label) for label in digits.target[rows]]
+    train, test = (
+        write_folder(tmp_path / "a", images[:32], labels[:32]),
+        write_folder(tmp_path / "b", images[32:], labels[32:]),
+    )
+    arguments = [
+        "--data",
+        train,
+        "--test",
+        test,
+        "--set",
+        "probes=16",
+        "--budget",
+        40,
+        "--out",
+        tmp_path / "out",
+    ]
+    results = run_apart("fit", "--provider", "local-clip", *arguments, "--json")
+    assert results["accuracy"] >= max(0.9, results["zero_shot_accuracy"] + 0.1)
+    assert (
+        run_apart("evaluate", tmp_path / "out", "--data", test, "--json")["accuracy"] == results["accuracy"]
+    )
+
+
+def test_fit_evaluate_and_predict(data):
+    fitted = run("fit", *TOY, "--data", data, "--budget", 300, "--json")
+    results = json.loads(fitted.stdout)
+    assert "Free estimate" in fitted.stderr
+    assert {
+        "images_sent",
+        "test_images_sent",
+        "cache_hits",
+        "cost_usd",
+        "images_per_second",
+    } <= results.keys()
+    table = run("fit", *TOY, "--data", data, "--budget", 300).output
+    assert "Resuming" in table
+    assert all(text in table for text in ("Zero-shot", "Local encoder alone", f"{results['accuracy']:.1%}"))
+    assert (
+        f"Accuracy {results['accuracy']:.1%} on 15 images"
+        in run("evaluate", results["out"], "--data", data).stdout
+    )
+
+    shutil.copy(data / "test" / "red" / "red-14.png", "=sum.png")
+    Path("broken.png").write_bytes(b"no image")
+    predicted = run("predict", results["out"], "broken.png", "=sum.png", data / "test" / "blue")
+    header, first, *others = csv.reader(predicted.stdout.splitlines())
+    assert (header, first[:2], len(others)) == (["path", "label", "confidence"], ["'=sum.png", "red"], 5)
+    assert predicted.exit_code == 1
+    assert "broken.png" in predicted.stderr
+    as_json = json.loads(run("predict", results["out"], "=sum.png", "--abstain-below", 1, "--json").stdout)
+    assert [(row["path"], row["label"]) for row in as_json["predictions"]] == [("=sum.png", None)]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--provider", "nope"],
+        ["--provider", "http"],
+        ["--provider", "no.module:factory"],
+        [*TOY, "--budget", 5],
+        [*TOY, "--set", "radios=1"],
+        [*TOY, "--labels", "missing.csv"],
+        [*TOY, "--encoder", "./missing"],
+        [*TOY, "--out", "data/train/red/red-20.png"],
+        ["--provider", "none", "--encoder", "none"],
+    ],
+    ids=str,
+)
+def test_a_mistake_gets_one_line(data, arguments):
+    result = run("fit", "--data", data, *arguments)
+    assert (result.exit_code, result.stdout, len(result.stderr.splitlines())) == (1, "", 1)
+
+
+def test_nothing_is_sent_without_consent(data):
+    with PlainServer() as server:
+        fit = ["fit", "--provider", "http", "-o", f"url={server.url}", "--data", data, "--encoder", "none"]
+        fit += ["--method", "none", "--size", 32]
+        assert "unknown price" in run(*fit).stderr
+        fit += ["-o", "price=0.01", "--out", "out"]
+        assert "Pass --max-cost or --yes" in run(*fit, "--budget", 30).stderr
+        assert "$0.45" in run(*fit, "--budget", 30, "--dry-run", "--yes").stdout
+        assert not server.images
+        assert not Path("out").exists()
+        assert json.loads(run(*fit, "--max-cost", 1, "--json").stdout)["cost_usd"] == pytest.approx(0.39)
+        for command in (["evaluate", "out", "--data", data], ["predict", "out", data / "test"]):
+            assert "Pass --max-cost or --yes" in run(*command, "--fresh").stderr
+        assert server.images == 39
+
+
+def test_someone_elses_adapter_reaches_no_host_and_holds_no_secret(data, tmp_path, monkeypatch):
+    with PlainServer() as server:
+        provider = ["--provider", "http", "-o", f"url={server.url}", "-o", f"api_key={KEY}"]
+        fitted = run(
+            "fit",
+            *provider,
+            "--data",
+            data,
+            "--encoder",
+            "none",
+            "--size",
+            32,
+            "--budget",
+            24,
+            "--out",
+            "out",
+            "-y",
+        )
+        assert KEY not in fitted.output
+        assert not [
+            path for path in Path("out").rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()
+        ]
+        predict = ["predict", "out", data / "test", "--yes"]
+        assert run(*predict).exit_code == 0
+
+        monkeypatch.setenv("BBADAPT_CACHE_DIR", str(tmp_path / "another user"))
+        server.images = 0
+        for extra in ([], ["-o", f"api_key={KEY}"]):
+            refused = run(*predict, *extra)
+            assert refused.exit_code == 1
+            assert server.url in refused.stderr
+        assert not server.images
+        assert run(*predict, *provider).exit_code == 0
+        assert server.images == 15
+
+
+def test_light_commands_do_not_import_torch():
+    script = """if True:
+        import sys
+        from blackbox_adapt.cli import main
+        from click.testing import CliRunner
+        for line in ("--help", "providers", "cache info", "fit", "fit --provider nope --data demo"):
+            print(CliRunner().invoke(main, line.split()).exit_code)
+        print("torch" in sys.modules)
+    """
+    printed = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout
+    assert printed.split() == ["0", "0", "0", "2", "1", "False"]
+
+
+@pytest.mark.parametrize("name", ["prompt-only", "readout"])
+def test_adapters_of_format_1_predict_as_they_did(name):
+    folder = Path(__file__).parent / "format_1" / name
+    expected = json.loads((folder / "expected.json").read_text())
+    predictions = Adapter.load(folder, colour_provider()).predict(
+        sorted(folder.parent.glob("images/*/*.png"))
+    )
+    assert [each.label for each in predictions] == expected["labels"]
+    assert [each.confidence for each in predictions] == pytest.approx(expected["confidences"], abs=0.01)

@@ -1,0 +1,246 @@
+"""The Python API, on toy providers that react to real pixels."""
+
+import json
+import random
+
+import pytest
+import torch
+
+from blackbox_adapt import Adapter, BbadaptError, ProviderError, fit, load_provider, plan_fit
+from blackbox_adapt.components import make_prompt
+from blackbox_adapt.methods import resolve_settings
+from blackbox_adapt.prompts import PromptShape
+
+from .tiny_models import save_classifier, save_clip, save_vit
+from .toys import CLASSES, as_tensor, colour_images, colour_logits, colour_provider
+
+TRAIN, TEST = colour_images(16), colour_images(40, seed=1)
+
+
+def weights(adapter):
+    return [
+        tensor.tolist() for part in (adapter.prompt, adapter.readout) for tensor in part.state_dict().values()
+    ]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"prompt_only": True, "encoder": "none"},
+        {"prompt_only": True, "encoder": "pca"},
+        {"method": "bar"},
+        {"method": "vp"},
+        {"method": "vp", "settings": {"optimiser": "rgf", "loss": "hinge", "directions": 3}},
+    ],
+    ids=str,
+)
+def test_a_prompt_corrects_the_provider_and_survives_saving(options, tmp_path):
+    provider = colour_provider()
+    adapter = fit(provider, TRAIN, test=TEST, budget=2000, **options)
+    results = adapter.results
+    assert results["zero_shot_accuracy"] < 0.5
+    assert results["accuracy"] > 0.75
+    assert results["images_sent"] <= 2000
+    assert results["images_sent"] + results["test_images_sent"] == sum(provider.sent)
+    # The prompt alone does it: the provider's own answer to a preprocessed image is right.
+    answers = colour_logits(adapter.preprocessor()(as_tensor(TEST[0]))).argmax(1)
+    assert sum(CLASSES[k] == label for k, label in zip(answers, TEST[1], strict=True)) > 0.75 * len(answers)
+    adapter.save(tmp_path)
+    assert Adapter.load(tmp_path, colour_provider()).evaluate(TEST)["accuracy"] == results["accuracy"]
+
+
+def test_the_coordinator_has_the_papers_size():
+    prompt = make_prompt(resolve_settings("blackvip"), PromptShape(224, 10, 768))
+    assert sum(part.numel() for part in prompt.parameters()) == 9920
+
+
+@pytest.mark.parametrize(("method", "count"), [("vp", 69840), ("bar", 37620)])
+def test_published_frames_have_the_papers_size(method, count):
+    assert make_prompt(resolve_settings(method, "eurosat"), PromptShape(224, 10, 0)).weights.numel() == count
+
+
+def test_a_seed_reproduces_a_run_and_leaves_the_callers_randomness_alone():
+    def run(seed):
+        return weights(fit(colour_provider(), TRAIN, method="blackvip", encoder="pca", budget=140, seed=seed))
+
+    before = torch.get_rng_state()
+    first = run(0)
+    assert torch.equal(torch.get_rng_state(), before)
+    torch.rand(3)
+    assert run(0) == first != run(1)
+
+
+def test_no_budget_is_ever_passed():
+    draw = random.Random(0)
+    for _ in range(12):
+        provider, budget = colour_provider(price=0.001), draw.randint(48, 500)
+        options = draw.choice(
+            [{"encoder": "none"}, {"encoder": "pca", "prompt_only": True}, {"method": "bar"}]
+        )
+        try:
+            results = fit(provider, TRAIN, budget=budget, **options).results
+        except BbadaptError as error:
+            assert "too small" in str(error)
+            assert not provider.sent
+        else:
+            assert results["images_sent"] == sum(provider.sent) <= budget
+
+
+def test_max_cost_covers_the_test_images_too():
+    provider = colour_provider(price=0.01)
+    results = fit(provider, TRAIN, test=TEST, method="vp", max_cost=5).results
+    assert results["accuracy"] is not None
+    assert 4 < results["cost_usd"] == sum(provider.sent) / 100 <= 5
+
+
+@pytest.mark.parametrize(
+    ("info", "options", "message"),
+    [
+        ({}, {"budget": 47}, "--budget 47 is too small: this fit needs at least 48"),
+        ({}, {"budget": 100, "prompt_only": True}, "too small"),
+        ({"price": 0.01}, {}, "may cost money"),
+        ({"host": "127.0.0.1"}, {}, "may cost money"),
+        ({"host": "127.0.0.1"}, {"max_cost": 1}, "needs a price"),
+        ({"price": 0.01}, {"max_cost": 0.3}, "--max-cost is too small"),
+        ({"labels": ["x", "y", "z"]}, {"prompt_only": True}, "labels are the classes"),
+        ({}, {"method": "blackvap"}, "Unknown method"),
+        ({}, {"method": "bar", "preset": "mars"}, "Unknown preset"),
+        ({}, {"settings": {"radius": "-1"}}, "radius"),
+        ({}, {"settings": {"optimiser": "adam"}}, "Unknown optimiser"),
+        ({"min_size": 80}, {"size": 64}, "--size must be from 80"),
+    ],
+)
+def test_mistakes_are_found_before_any_image_is_sent(info, options, message):
+    provider = colour_provider(**info)
+    with pytest.raises(BbadaptError, match=message):
+        fit(provider, TRAIN, encoder="none", **options)
+    assert not provider.sent
+
+
+def test_planning_sends_nothing_and_gives_the_free_estimate():
+    provider = colour_provider(price=0.002, rate=10)
+    job = plan_fit(provider, TRAIN, test=TEST, encoder="pca")
+    assert not provider.sent
+    assert (job.plan.budget, job.plan.test) == (2 * 48 + 2500, 240)
+    assert job.plan.cost_usd == pytest.approx(2836 * 0.002)
+    assert job.plan.seconds == pytest.approx(283.6)
+    assert 0.7 < job.local_estimate < 1
+
+
+def test_a_provider_that_ignores_the_image_is_found_quickly():
+    provider = colour_provider(lambda images: torch.ones(len(images), 3))
+    with pytest.raises(ProviderError, match="never react"):
+        fit(provider, TRAIN, encoder="none")
+    assert sum(provider.sent) == 20
+
+
+def test_perturbations_that_round_away_are_not_paid_for(caplog):
+    provider = colour_provider()
+    with pytest.raises(BbadaptError, match="round away"):
+        fit(provider, TRAIN, method="vp", settings={"radius": 1e-6})
+    assert sum(provider.sent) == 48
+    fit(provider, TRAIN, method="bar", preset="eurosat", budget=400)
+    assert "most round away" in caplog.text
+
+
+def other_labels(images):
+    """An open vocabulary, cut to two labels and rounded."""
+    scores = (colour_logits(images) * torch.tensor([1.5, 1.5, 1])).softmax(1)
+    best = scores.topk(2)
+    rows = zip(best.indices.tolist(), best.values.tolist(), strict=True)
+    return [{["sky", "grass", "brick"][k]: round(v, 2) for k, v in zip(*row, strict=True)} for row in rows]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"encoder": "none"},
+        {"method": "bar"},
+        {"method": "vp", "settings": {"mapping": "linear"}},
+    ],
+    ids=str,
+)
+def test_labels_that_are_not_the_classes(options):
+    provider = colour_provider(other_labels, kind="probabilities", labels=None)
+    results = fit(provider, TRAIN, test=TEST, budget=700, **options).results
+    assert results["zero_shot_accuracy"] is None
+    assert results["accuracy"] > 0.7
+
+
+def test_an_open_vocabulary_counts_as_the_classes_even_if_some_are_never_named():
+    def label_only(images):
+        return [CLASSES[k].upper() for k in colour_logits(images).argmax(1)]
+
+    provider = colour_provider(label_only, kind="probabilities", labels=None)
+    results = fit(provider, colour_images(16, noise=0.03), test=TEST, method="none", encoder="none").results
+    assert 0.3 < results["zero_shot_accuracy"] < 0.5
+
+
+@pytest.mark.parametrize("encoder", ["scratch", "pca", save_vit, save_classifier, save_clip])
+def test_every_kind_of_encoder_serves_the_readout_and_the_coordinator(encoder, tmp_path):
+    name = encoder if isinstance(encoder, str) else encoder(tmp_path / "encoder")
+    local = fit(None, TRAIN, test=TEST, encoder=name, out=tmp_path / "local")
+    assert local.results["accuracy"] > 0.7
+    assert Adapter.load(tmp_path / "local").evaluate(TEST)["accuracy"] == local.results["accuracy"]
+    fitted = fit(colour_provider(), TRAIN, method="blackvip", encoder=name, budget=120, out=tmp_path / "vip")
+    images = as_tensor(TEST[0][:3])
+    assert torch.equal(Adapter.load(tmp_path / "vip").preprocessor()(images), fitted.preprocessor()(images))
+
+
+def test_predict_abstains_and_reports_bad_images_in_place(tmp_path):
+    def picky(images):
+        rows = colour_logits(images).tolist()
+        return [
+            ProviderError("too dark") if image.max() == 0 else row
+            for image, row in zip(images, rows, strict=True)
+        ]
+
+    adapter = fit(colour_provider(picky), TRAIN, method="none", encoder="none")
+    sure = colour_images(1, noise=0, signal=0.3)[0][0]
+    unsure = colour_images(1, noise=0, signal=0)[0][0]
+    answers = adapter.predict([sure, tmp_path / "gone.png", 0 * sure, unsure], abstain_below=0.9)
+    assert [answer.label for answer in answers] == ["blue", None, None, None]
+    assert [bool(answer.error) for answer in answers] == [False, True, True, False]
+    assert "too dark" in answers[2].error
+    assert 0.3 < answers[3].confidence < 0.9
+
+
+@pytest.fixture
+def saved(tmp_path):
+    fit(colour_provider(name="colours"), TRAIN, method="none", encoder="none", out=tmp_path / "adapter")
+    return tmp_path / "adapter"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 2}, "Upgrade bbadapt"),
+        ({"classes": ["a", "b"]}, "damaged"),
+        ({"weights_sha256": "0"}, "damaged"),
+        ({"surprise": 1}, "damaged"),
+        ({"prompt_kept": True, "settings": {"prompt": "os:abort"}}, "--trust-code"),
+    ],
+)
+def test_a_changed_adapter_is_refused(saved, change, message):
+    path = saved / "adapter.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(BbadaptError, match=message):
+        Adapter.load(saved)
+
+
+@pytest.mark.parametrize("info", [{"name": "other"}, {"labels": CLASSES[::-1]}, {"labels": list("abc")}])
+def test_another_provider_is_refused(saved, info):
+    with pytest.raises(BbadaptError, match="fitted to"):
+        Adapter.load(saved, colour_provider(**{"name": "colours"} | info))
+
+
+def test_an_adapter_pins_its_model_and_encoder(tmp_path):
+    model, encoder = save_clip(tmp_path / "clip"), save_vit(tmp_path / "vit")
+    fit(load_provider("local-clip", model=model), TRAIN, method="none", encoder=encoder, out=tmp_path / "out")
+    assert len(Adapter.load(tmp_path / "out").predict(TEST[0][:2])) == 2
+    save_clip(tmp_path / "clip", num_hidden_layers=1)
+    with pytest.raises(BbadaptError, match="has changed"):
+        Adapter.load(tmp_path / "out").predict(TEST[0][:2])
+    save_vit(tmp_path / "vit", num_hidden_layers=1)
+    with pytest.raises(BbadaptError, match="has changed"):
+        Adapter.load(tmp_path / "out")
