@@ -89,7 +89,8 @@ class Run:
             on_progress(replace(status, stage=f"{title}, {status.stage}"))
 
         results = job.run(folder.out, on_progress=count).results
-        if results["parts"].get("zero_shot", {"test": 0})["test"] is None or results["accuracy"] is None:
+        if any(part["test"] is None for part in results["parts"].values()):
+            # The job's last note says what ended the scoring.
             raise BbadaptError(f"{title}: {results['notes'][-1]}")
         self.result = {
             "method": self.name,

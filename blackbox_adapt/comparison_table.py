@@ -9,7 +9,7 @@ from .contenders import ZERO_SHOT
 
 
 def table_rows(fits: Sequence[Mapping[str, Any]], price: float | None) -> list[dict[str, Any]]:
-    """One row for each method and budget, over its seeds, after one for zero-shot where there is such a thing.
+    """One row for each method and budget, over its seeds, after one for zero-shot if there is one.
 
     A fit has `method`, `seed`, `budget`, `images`, `accuracy` and `zero_shot_accuracy`.
     """
@@ -38,7 +38,7 @@ def table_rows(fits: Sequence[Mapping[str, Any]], price: float | None) -> list[d
 def plot_accuracy(rows: Sequence[Mapping[str, Any]], path: Path, title: str = "") -> None:
     """Test accuracy against images sent: a line for each `method`, and a level for one that sent none.
 
-    A row has `method`, `images`, `accuracy` as a fraction, and perhaps `accuracy_sd`. The suffix sets the format.
+    A row has `method`, `images`, `accuracy` as a fraction, and perhaps `accuracy_sd`.
     """
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFormatter

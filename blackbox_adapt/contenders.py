@@ -35,7 +35,9 @@ def contenders(
             raise UsageError("Methods are compared with like readouts. Use --readout, which covers them all.")
         own[name][key] = value
     if preset and not set(named.values()) & set(PAPER_METHODS):
-        raise UsageError(f"Presets are the published settings of {', '.join(PAPER_METHODS)}. Add one of them.")
+        raise UsageError(
+            f"Presets are the published settings of {', '.join(PAPER_METHODS)}. Add one of them."
+        )
 
     # The methods' own defaults differ here, which would compare mappings instead of prompts.
     alike: dict[str, Any] = {"readout": readout, "unnamed_mapping": "linear" if readout else "multi-label"}
@@ -58,7 +60,7 @@ def _named(methods: Sequence[str]) -> dict[str, str]:
         # A name becomes part of a folder's.
         if not re.fullmatch(r"\w[\w-]{0,63}", name) or name == ZERO_SHOT:
             raise UsageError(
-                f"{name!r} cannot name a method. Use letters, digits and hyphens; {ZERO_SHOT} is always shown."
+                f"{name!r} cannot name a method. Use letters, digits and hyphens, but not {ZERO_SHOT}."
             )
         if name in named:
             raise UsageError(f"{name} is listed twice. Enter a variant as NAME={method or name}.")

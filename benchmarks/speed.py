@@ -1,0 +1,201 @@
+"""The product's speed over a baseline measured in the same run, and the start-up of its light commands.
+
+Loading a model is never timed. Sizes that are left out suit the machine: see `GPU_SIZES` and `CPU_SIZES`.
+"""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import torch
+from PIL import Image
+
+from blackbox_adapt import Provider, load_provider, plan_fit
+from blackbox_adapt.data import class_texts
+from blackbox_adapt.job import Job
+from blackbox_adapt.pixels import to_float
+from blackbox_adapt.plan import TEST_CARDS
+from blackbox_adapt.pretrained import best_device
+
+from . import common
+from .plain import PlainClip, PlainLoop, autocast
+
+GPU_SIZES = {"batch_size": 128, "images": 51_200, "small": 5000, "large": 5000}
+CPU_SIZES = {"batch_size": 8, "images": 320, "small": 200, "large": 40}
+DEMO_CLASSES = 10
+JPEG_SHAPES = {"small": (320, 240), "large": (4000, 3000)}
+LIGHT_COMMANDS = ("--help", "providers", "cache info", "fit --budget none")
+PARTS = ("blackvip", "gated", "predict", "start-up")
+
+
+def seconds(work: Callable[..., object], *arguments: Any) -> float:
+    started = time.perf_counter()
+    work(*arguments)
+    if best_device().type != "cpu":
+        torch.accelerator.synchronize()
+    return time.perf_counter() - started
+
+
+def write_jpegs(folder: Path, count: int, shape: tuple[int, int]) -> list[str]:
+    """Smooth pictures with grain, about as costly to decode as photographs. No two are alike."""
+    folder.mkdir()
+    random = np.random.default_rng(0)
+    picture = Image.fromarray(random.integers(256, size=(24, 32, 3), dtype=np.uint8)).resize(shape)
+    picture = Image.blend(picture, Image.effect_noise(shape, 40).convert("RGB"), 0.15)
+    for number in range(count):
+        picture.paste(tuple(random.integers(256, size=3).tolist()), (0, 0, shape[0] // 8, shape[1] // 8))
+        picture.save(folder / f"{number}.jpg", quality=85)
+    return sorted(map(str, folder.iterdir()))
+
+
+@dataclass
+class Bench:
+    model: str
+    encoder: str | None
+    shots: int
+    sizes: dict[str, int]
+    folder: Path
+    on_gpu: bool
+
+    @cached_property
+    def provider(self) -> Provider:
+        batch_size = self.sizes["batch_size"]
+        return load_provider("local-clip", model=self.model, compile=self.on_gpu, batch_size=batch_size)
+
+    def blackvip(self) -> Iterator[list[str]]:
+        job = self._job(
+            method="blackvip", preset="eurosat", settings={"batch_size": self.sizes["batch_size"]}
+        )
+        setup = job.setup
+        loop = PlainLoop(PlainClip(self.model, setup.texts), setup.task.train, setup.settings)
+        steps = max(1, self.sizes["images"] // loop.step_images)
+
+        def plain(count: int) -> None:
+            for number in range(count):
+                with autocast():
+                    loop.estimated_step(number, count)
+
+        seconds(plain, 1)
+        baseline = steps * loop.step_images / seconds(plain, steps)
+        yield _row("blackvip", self._training_speed(job), "plain loop", baseline, "3x on a GPU")
+
+    def gated(self) -> Iterator[list[str]]:
+        # Unguarded, it cannot stop early.
+        job = self._job(method="gated", settings={"guarded": False})
+        bare: Any = PlainClip(self.model, job.setup.texts)
+        pixels = job.setup.task.train.pixels
+        batch = to_float(pixels[torch.arange(self.sizes["batch_size"]) % len(pixels)]).to(best_device())
+        if self.on_gpu:
+            bare, batch = torch.compile(bare.half(), mode="reduce-overhead", dynamic=False), batch.half()
+
+        @torch.inference_mode()
+        def forward(count: int) -> None:
+            for _ in range(count):
+                bare(batch)
+
+        # A CUDA graph is recorded on the second call.
+        seconds(forward, 3 if self.on_gpu else 1)
+        batches = max(1, self.sizes["images"] // len(batch))
+        baseline = batches * len(batch) / seconds(forward, batches)
+        name, target = ("bare compiled model", "0.85x") if self.on_gpu else ("float32 forward pass", "2x")
+        yield _row("gated", self._training_speed(job), name, baseline, target)
+
+    def predict(self) -> Iterator[list[str]]:
+        from transformers import pipeline
+
+        adapter = self._job(method="gated").run()
+        used = {"prompt": adapter.results["prompt_kept"], "encoder": adapter.encoder.width}
+        parts = " and ".join(name for name, present in used.items() if present) or "readout"
+        classifier = pipeline("zero-shot-image-classification", model=self.model, device=best_device())
+        options = {"candidate_labels": class_texts(adapter.classes), "hypothesis_template": "{}"}
+
+        def zero_shot(paths: list[str]) -> None:
+            classifier(paths, batch_size=self.sizes["batch_size"], **options)
+
+        warm_up = write_jpegs(self.folder / "warm-up", 2, (64, 64))
+        adapter.predict(warm_up)
+        zero_shot(warm_up)
+        for name, shape in JPEG_SHAPES.items():
+            if paths := write_jpegs(self.folder / name, self.sizes[name], shape):
+                ours, theirs = (len(paths) / seconds(work, paths) for work in (adapter.predict, zero_shot))
+                work = f"predict with {parts}, {len(paths):,} JPEGs of {shape[0]} x {shape[1]}"
+                yield _row(work, ours, "zero-shot pipeline", theirs, "2x" if self.on_gpu else "1.5x")
+
+    def _job(self, **options: Any) -> Job:
+        passes_and_reserve = 2 * DEMO_CLASSES * self.shots + TEST_CARDS + 2 * self.sizes["batch_size"]
+        budget = self.sizes["images"] + passes_and_reserve
+        job = plan_fit(
+            self.provider, "demo", shots=self.shots, encoder=self.encoder, budget=budget, **options
+        )
+        # Scoring the demo's test images would only take time.
+        return replace(job, setup=replace(job.setup, task=replace(job.setup.task, test=None)))
+
+    def _training_speed(self, job: Job) -> float:
+        results = job.run().results
+        if not results["steps"]:
+            raise click.UsageError("The fit took no step. Raise --images.")
+        return results["images_per_second"]
+
+
+def _row(work: str, speed: float, baseline: str, baseline_speed: float, target: str) -> list[str]:
+    return [
+        work,
+        f"{speed:,.1f}",
+        baseline,
+        f"{baseline_speed:,.1f}",
+        f"{speed / baseline_speed:.2f}x",
+        target,
+    ]
+
+
+def start_up(repeats: int) -> Iterator[list[str]]:
+    """The fastest of several starts. The last command is a usage error."""
+    for command in LIGHT_COMMANDS:
+        words = [sys.executable, "-m", "blackbox_adapt", *command.split()]
+        best = min(seconds(lambda w: subprocess.run(w, capture_output=True), words) for _ in range(repeats))
+        yield [f"bbadapt {command}", f"{best:.2f}", "under 0.5"]
+
+
+@click.command(help=__doc__)
+@common.model_option()
+@common.encoder_option
+@click.option("--only", "parts", multiple=True, type=click.Choice(PARTS), default=PARTS)
+@click.option("--shots", type=int, help="Of the demo digits. [default: 16 on a GPU, else 4]")
+@click.option("--batch-size", type=int)
+@click.option("--images", type=int, help="For each training loop and its baseline.")
+@click.option("--small", type=int, help="Small JPEGs to predict.")
+@click.option("--large", type=int, help="12-megapixel JPEGs to predict; each takes about 2 MB of disk.")
+@click.option("--repeats", default=5, show_default=True, help="Starts of each light command.")
+def main(
+    model: str,
+    encoder: str | None,
+    parts: tuple[str, ...],
+    shots: int | None,
+    repeats: int,
+    **given: int | None,
+) -> None:
+    on_gpu = best_device().type == "cuda"
+    sizes = (GPU_SIZES if on_gpu else CPU_SIZES) | {key: n for key, n in given.items() if n is not None}
+    hardware = (
+        torch.cuda.get_device_name() if on_gpu else f"{best_device()}, {torch.get_num_threads()} threads"
+    )
+    click.echo(f"{model} on {hardware}\n")
+    with common.empty_cache() as folder:
+        bench = Bench(model, encoder, shots or (16 if on_gpu else 4), sizes, folder, on_gpu)
+        if timed := [part for part in parts if part != "start-up"]:
+            columns = ["Work", "Images a second", "Baseline", "Its images a second", "Ratio", "Target"]
+            common.print_markdown(columns, (row for part in timed for row in getattr(bench, part)()))
+            click.echo()
+        if "start-up" in parts:
+            common.print_markdown(["Command", "Seconds", "Target"], start_up(repeats))
+
+
+if __name__ == "__main__":
+    main()

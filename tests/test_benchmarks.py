@@ -1,0 +1,99 @@
+"""Rehearsals on tiny random models: they show that the benchmarks run, and measure nothing."""
+
+import pytest
+import torch
+from click.testing import CliRunner
+
+from benchmarks import ablation, memory, paper, rosenbrock, speed, white_box
+from benchmarks.plain import PlainClip, PlainLoop
+from blackbox_adapt import load_provider
+from blackbox_adapt.data import load_task
+from blackbox_adapt.pixels import to_float
+from tests.tiny_models import save_clip, save_vit
+from tests.toys import CLASSES, as_tensor, colour_images, write_folder
+
+
+@pytest.fixture(scope="module")
+def clip(tmp_path_factory):
+    return save_clip(tmp_path_factory.mktemp("clip"))
+
+
+@pytest.fixture(scope="module")
+def vit(tmp_path_factory):
+    return save_vit(tmp_path_factory.mktemp("vit"))
+
+
+@pytest.fixture
+def data(tmp_path):
+    write_folder(tmp_path / "eurosat/train", *colour_images(2))
+    write_folder(tmp_path / "eurosat/test", *colour_images(2, seed=1))
+    return tmp_path / "eurosat"
+
+
+def run(benchmark, options, *words):
+    result = CliRunner().invoke(benchmark.main, [*options.split(), *map(str, words)], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def table(output):
+    return [line[2:-2].split(" | ") for line in output.splitlines() if line.startswith("| ")][1:]
+
+
+def test_rosenbrock():
+    assert rosenbrock.rosenbrock(torch.stack([torch.ones(100), torch.zeros(100)])).tolist() == [0, 99]
+    rows = table(run(rosenbrock, "--evaluations 40 --seeds 3 --noise 0"))
+    assert [row[1] for row in rows] == ["nesterov", "spsa-gc", "spsa", "rgf"]
+    assert all(float(row[2]) < 1 for row in rows)
+
+
+def test_the_plain_model_agrees_with_the_provider(clip):
+    pixels = as_tensor(colour_images(1)[0])
+    expected = load_provider("local-clip", model=clip).with_texts(CLASSES).predict(pixels)
+    torch.testing.assert_close(PlainClip(clip, CLASSES)(to_float(pixels)), expected, atol=1e-3, rtol=0)
+
+
+def test_true_gradients_lower_the_loss(clip):
+    train, model = load_task(colour_images(2), size=32).train, PlainClip(clip, CLASSES)
+    loop = PlainLoop(model, train, white_box.white_box_settings("white-box-vp", {}))
+
+    def loss():
+        return torch.nn.functional.cross_entropy(
+            model(loop.prompt(to_float(train.pixels), None)), train.targets
+        )
+
+    before = loss()
+    white_box.train(loop, "white-box-vp", 60, 0.1)
+    assert loss() < before
+
+
+def test_white_box(clip, data):
+    options = "--budget 48 --seeds 1 --method white-box-ar --method blackvip --set encoder=pca"
+    rows = table(run(white_box, options, data, "--model", clip))
+    assert [(row[0], row[2]) for row in rows] == [("white-box-ar", "48"), ("blackvip, unrounded", "48")]
+
+
+def test_ablation(clip, vit, data, tmp_path):
+    options = "--budget 40 --seeds 1 --kind self-supervised"
+    rows = table(
+        run(ablation, options, data, "--model", clip, "--self-supervised", vit, "--out", tmp_path / "o")
+    )
+    assert [row[3] for row in rows] == ["47.9%", "69.4%", "73.1%"]
+
+
+def test_paper(clip, data, tmp_path):
+    words = [data.parent, "--model", clip, "--encoder", "pca", "--seeds", 1, "--out", tmp_path / "out"]
+    assert "eurosat: at most 903,072 more images" in run(paper, "--dry-run", *words)
+    rows = table(run(paper, "--budget 80 --size 128", *words))
+    assert [(row[1], row[4]) for row in rows[::3]] == [("zero-shot", "47.9%"), ("blackvip", "73.1%")]
+
+
+@pytest.mark.parametrize(("name", "parameters"), [("vp", "1,344"), ("white-box-vp", "1,344"), ("none", "0")])
+def test_memory(clip, name, parameters):
+    assert memory.measure(name, clip, "pca", 4)[:2] == [name, parameters]
+
+
+def test_speed(clip):
+    options = "--encoder pca --shots 1 --batch-size 2 --images 40 --small 3 --large 0 --repeats 1"
+    rows = table(run(speed, options, "--model", clip))
+    assert len(rows) == 8 and all(row[4].endswith("x") for row in rows[:3])
