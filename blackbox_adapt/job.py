@@ -141,6 +141,7 @@ class Job:
             "zero_shot_accuracy": None,
             "test": None,
             "images_per_second": outcome.images_per_second,
+            "images_used": outcome.images_used,
             "steps": outcome.progress.step if outcome.progress else 0,
             "plan": self.plan.summary(),
             "notes": notes,

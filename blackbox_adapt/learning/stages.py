@@ -43,6 +43,8 @@ class Outcome:
     #: The training images that did not train the prompt.
     held_out: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
     images_per_second: float | None = None
+    #: The images that learning asked about, whether they were sent or cached.
+    images_used: int = 0
 
     @property
     def final(self) -> Reading | None:
@@ -61,7 +63,7 @@ def learn(
     setup, replies = clean_pass(setup, layer, notes)
     speed = len(replies) / (time.perf_counter() - started)
     clean = read(setup, replies)
-    outcome = Outcome(setup, no_prompt(setup), notes, clean, images_per_second=speed)
+    outcome = Outcome(setup, no_prompt(setup), notes, clean, images_per_second=speed, images_used=len(replies))
     settings, plan, targets = setup.settings, setup.plan, setup.targets
     if not plan.training:
         return outcome
@@ -86,6 +88,7 @@ def learn(
         clean.scores, budget=plan.budget, set_aside=plan.final_pass + plan.reserve
     )
     outcome.held_out = examples.held_out
+    outcome.images_used += progress.used
     if progress.seconds and progress.used:
         outcome.images_per_second = progress.used / progress.seconds
     if progress.stopped == "cap":
@@ -97,6 +100,7 @@ def learn(
         return outcome
     try:
         prompted = read(setup, layer.ask(pixels.cpu()), clean)
+        outcome.images_used += len(pixels)
     except CapReached:
         notes.append(
             "Retries used up the cap before the prompt could be checked. A higher cap continues this run."
