@@ -1,0 +1,56 @@
+"""`bbadapt export`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..wording import percent
+from . import options as shared
+
+
+@click.command("export")
+@shared.adapter_folder
+@click.option(
+    "--format", type=click.Choice(["pt2", "onnx"]), help="For torch or onnxruntime. [default: --out's suffix]"
+)
+@click.option(
+    "--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The preprocessor's file."
+)
+@click.option("--force", is_flag=True, help="Replace files that are not from an earlier export.")
+@shared.trust_code
+def command(adapter: Path, format: str | None, out: Path, force: bool, trust_code: bool) -> None:
+    """Write the preprocessor, and beside it the readout, as files that run without bbadapt."""
+    from ..adapter import Adapter
+    from ..export import export
+
+    opened = Adapter.load(adapter, trust_code=trust_code)
+    done = export(opened, out, format, force=force)
+    lines = [
+        f"Preprocessor: {done.preprocessor}",
+        f"Readout: {done.readout}",
+        f"Labels and classes: {done.description}",
+        f"Checked against the adapter: {done.check.close_pixels:.2%} of values within one grey level, "
+        f"class probabilities within {done.check.probability_error:.1e}.",
+    ]
+    parts, manifest = opened.results.get("parts", {}), opened.manifest
+    lines.append(f"Accuracy with the readout: {_accuracy(parts.get('adapter'))}.")
+    if manifest.provider is None:
+        lines.append("This adapter has no prompt and calls no provider: deploy the readout alone.")
+    else:
+        alone = parts.get("prompt" if manifest.prompt_kept else "zero_shot")
+        cause = "none, because the provider's labels are not the classes"
+        lines.append(f"Accuracy without the readout: {_accuracy(alone) if alone or not parts else cause}.")
+        if not manifest.prompt_kept:
+            lines.append("The fit kept no prompt, so the preprocessor only resizes.")
+    click.echo("\n".join(lines))
+
+
+def _accuracy(part: dict[str, Any] | None) -> str:
+    if part and part["test"] is not None:
+        return f"{percent(part['test'])} on the test images"
+    if part and part["estimate"] is not None:
+        return (
+            f"about {percent(part['estimate'])}, estimated from {part['estimate_images']:,} training images"
+        )
+    return "not measured; fit with --test"

@@ -1,0 +1,135 @@
+"""An adapter as files that run without this package: a preprocessor, a readout and their description."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import tempfile
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .adapter import Adapter
+from .errors import AdapterError, BbadaptError, UsageError
+from .export_check import Check, check
+from .export_graphs import ImageReadout, portable, runner, serialise
+from .paths import write_atomically
+
+FORMATS = ("pt2", "onnx")
+_VERSION_KEY = "bbadapt_export"
+
+
+@dataclass(frozen=True)
+class Exported:
+    preprocessor: Path
+    readout: Path
+    description: Path
+    check: Check
+
+
+def export(adapter: Adapter, path: str | Path, format: str | None = None, *, force: bool = False) -> Exported:
+    """Write the preprocessor at `path`, such as a.onnx, with a.readout.onnx and a.onnx.json beside it.
+
+    `format` defaults to the suffix. An earlier export is replaced, and any other file only with `force`.
+    Nothing is written unless both modules agree with the adapter.
+    """
+    path = Path(path).expanduser()
+    format = _choose_format(path, format)
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Name a file, such as {path / f'prompt.{format}'}.")
+    readout = path.with_name(f"{path.stem}.readout{path.suffix}")
+    # The whole name, so that both formats can share a stem.
+    description = path.with_name(f"{path.name}.json")
+    _refuse_to_replace([path, readout], description, force)
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+    # Made first, so that a folder that cannot be written fails before the slow part.
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as staging:
+        graphs, checked = _convert(adapter, format)
+        files = dict(zip((path, readout), graphs, strict=True))
+        files[description] = json.dumps(_describe(adapter, format, files), indent=1).encode()
+        # All three are on disk before any takes its place, so a full disk cannot mix two exports.
+        for target, content in files.items():
+            write_atomically(Path(staging, target.name), content)
+        for target in files:
+            Path(staging, target.name).replace(target)
+    return Exported(path, readout, description, checked)
+
+
+def _choose_format(path: Path, format: str | None) -> str:
+    suffix = path.suffix.lower().removeprefix(".")
+    format = format or suffix
+    if format not in FORMATS:
+        raise UsageError("Give --format pt2 or onnx, or a file that ends in .pt2 or .onnx.")
+    if suffix in FORMATS and suffix != format:
+        raise UsageError(f"{path.name} would hold the {format} format. End its name in .{format}.")
+    if format == "onnx" and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise UsageError("ONNX needs the onnx extra: pip install onnx onnxscript onnxruntime")
+    return format
+
+
+def _refuse_to_replace(modules: list[Path], description: Path, force: bool) -> None:
+    """A file is from an earlier export if the description beside it has its digest."""
+    try:
+        earlier = json.loads(description.read_bytes()) if description.is_file() else {}
+        digests = dict(earlier["sha256"]) if _VERSION_KEY in earlier else {}
+    except (ValueError, KeyError, TypeError):
+        digests = {}
+    for path in (*modules, description):
+        if not path.exists():
+            continue
+        if not path.is_file():
+            raise UsageError(f"{path} exists and is not a plain file. Choose another --out.")
+        if force or not path.stat().st_size:
+            continue
+        if not (digests if path == description else digests.get(path.name) == _digest(path.read_bytes())):
+            raise UsageError(
+                f"{path} exists and is not from an earlier export. Choose another --out, or pass --force."
+            )
+
+
+def _convert(adapter: Adapter, format: str) -> tuple[list[bytes], Check]:
+    size = adapter.manifest.size
+    images = {"images": torch.zeros(1, size, size, 3, dtype=torch.uint8)}
+    scores = {"scores": torch.zeros(1, len(adapter.readout.score_weight))}
+    try:
+        graphs = [
+            serialise(portable(adapter.preprocessor(), size), images, "prompted", format),
+            serialise(portable(ImageReadout(adapter), size), images | scores, "probabilities", format),
+        ]
+        return graphs, check(adapter, *(runner(graph, format) for graph in graphs))
+    except BbadaptError:
+        raise
+    except Exception as error:  # A user's own prompt or encoder can fail to trace in any way.
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise AdapterError(
+            f"This adapter's prompt or encoder cannot be exported as {format} ({cause}). "
+            "Try the other --format, or Adapter.preprocessor() in Python."
+        ) from error
+
+
+def _describe(adapter: Adapter, format: str, modules: dict[Path, bytes]) -> dict[str, Any]:
+    manifest, record = adapter.manifest, adapter.manifest.provider
+    preprocessor, readout = modules
+    return {
+        _VERSION_KEY: 1,
+        "format": format,
+        "preprocessor": preprocessor.name,
+        "readout": readout.name,
+        "size": manifest.size,
+        "depth": manifest.depth,
+        "prompt_kept": manifest.prompt_kept,
+        "classes": manifest.classes,
+        "labels": record.space.labels if record else [],
+        "score_kind": record and record.space.kind,
+        "texts": record and record.texts,
+        "model_version": record and record.version,
+        "sha256": {path.name: _digest(content) for path, content in modules.items()},
+    }
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

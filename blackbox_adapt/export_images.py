@@ -1,0 +1,120 @@
+"""Prompted images as files. No file is replaced except the earlier output for the same source."""
+
+import hashlib
+import io
+import os
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from PIL import Image, PngImagePlugin
+from torch import Tensor
+
+from .adapter import Adapter
+from .data import stream_images
+from .data.stream import _items
+from .paths import write_atomically
+
+#: The PNG text that tells which source a file came from: a digest, so that no path travels with it.
+_SOURCE_KEY = "bbadapt source"
+#: Leaves room for a number and the suffix in a name of 255 bytes.
+_STEM_BYTES = 240
+
+
+@dataclass(frozen=True)
+class Written:
+    """`path` is None if `error` says why nothing was written."""
+
+    name: str
+    path: Path | None
+    error: str | None = None
+
+
+def write_prompted(adapter: Adapter, paths: Sequence[str | Path], out: Path) -> Iterator[Written]:
+    """Write the images of files, folders or manifests to `out`. One that fails does not stop the others."""
+    # Listed before anything is written, because `out` may lie inside a folder that is being read.
+    items = list(_items(paths, []))
+    sources = [item.source for item in items]
+    names = _Names(out, [source for source in sources if isinstance(source, str)])
+    manifest, preprocessor = adapter.manifest, adapter.preprocessor()
+    # One at a time, so that no rounding depends on the other images.
+    batches = stream_images(sources, size=manifest.size, depth=manifest.depth, batch_size=1, exact=True)
+    for item, batch in zip(items, batches, strict=True):
+        if batch.errors:
+            yield Written(item.name, None, batch.errors[0])
+            continue
+        with torch.no_grad():
+            pixels = preprocessor(batch.pixels)[0]
+        mark = hashlib.sha256(os.fsencode(Path(item.source).resolve())).hexdigest()[:32]
+        try:
+            path = names.choose(item.source, mark)
+            write_atomically(path, _png(pixels, mark))
+        except OSError as error:
+            yield Written(item.name, None, f"cannot be written to {out} ({error.strerror})")
+        else:
+            yield Written(item.name, path)
+
+
+class _Names:
+    """STEM.png, then STEM-2.png and so on. Names differ on any file system that they are copied to."""
+
+    def __init__(self, out: Path, sources: Sequence[str]) -> None:
+        self._out = out
+        self._inputs = {_file_id(Path(source)) for source in sources}
+        self._stems = {_folded(_stem(source)) for source in sources}
+        self._present = {_folded(path.name): path for path in out.iterdir()} if out.is_dir() else {}
+        self._last_number: dict[str, int] = {}
+
+    def choose(self, source: str, mark: str) -> Path:
+        stem = _stem(source)
+        key = _folded(stem)
+        while True:
+            number = self._last_number[key] = self._last_number.get(key, 0) + 1
+            candidate = stem if number == 1 else f"{stem}-{number}"
+            # A numbered name must not take the one that another input has by right.
+            if number > 1 and _folded(candidate) in self._stems:
+                continue
+            present = self._present.get(_folded(f"{candidate}.png"))
+            if present is None:
+                return self._out / f"{candidate}.png"
+            if _file_id(present) not in self._inputs and _mark_of(present) == mark:
+                return present
+
+
+def _stem(source: str) -> str:
+    stem = Path(source).stem
+    while len(os.fsencode(stem)) > _STEM_BYTES:
+        stem = stem[:-1]
+    return stem
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _file_id(path: Path) -> tuple[int, int] | None:
+    """The same through links and under any spelling."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _mark_of(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    try:
+        with PngImagePlugin.PngImageFile(path) as image:
+            return image.info.get(_SOURCE_KEY)
+    except (OSError, SyntaxError, ValueError):
+        return None
+
+
+def _png(pixels: Tensor, mark: str) -> bytes:
+    file, text = io.BytesIO(), PngImagePlugin.PngInfo()
+    text.add_text(_SOURCE_KEY, mark)
+    Image.fromarray(pixels.numpy()).save(file, "PNG", pnginfo=text)
+    return file.getvalue()
