@@ -58,7 +58,8 @@ def main(
     out: Path,
 ) -> None:
     pretrained = {"supervised": supervised, "self-supervised": self_supervised}
-    methods, settings = [], {}
+    methods = []
+    settings: dict[str, str] = {}
     for kind, optimiser in product(kinds, optimisers):
         name = f"{kind}_{optimiser}"
         methods.append(f"{name}=blackvip")

@@ -32,8 +32,8 @@ def descend(name: str, start: Tensor, sizes: Tensor, radius: float, noise: float
     """The final loss over the first, from each row of `start` with its own step size."""
     random = generator("noise", float(start.sum()))
     # The update is linear in the gradient, so scaling that runs the whole grid of step sizes at once.
-    tuning = Tuning(radius=radius, step_size=1.0, schedule="power", momentum=0.9, normalise=False)
-    optimiser = OPTIMISERS["spsa-gc" if name == NESTEROV else name](tuning)
+    values = {"radius": radius, "step_size": 1.0, "schedule": "power", "momentum": 0.9, "normalise": False}
+    optimiser = OPTIMISERS["spsa-gc" if name == NESTEROV else name](Tuning.model_validate(values))
     x, steps = start.clone(), evaluations // optimiser.points
     for step in range(steps):
         if name == NESTEROV:
@@ -55,7 +55,7 @@ def starts(purpose: str, count: int) -> Tensor:
 def measure(name: str, noise: float, evaluations: int, seeds: int) -> list[str]:
     grid = starts("tuning", TUNING_STARTS).repeat(len(STEP_SIZES), 1)
     sizes = STEP_SIZES.repeat_interleave(TUNING_STARTS)
-    scores = {}
+    scores: dict[tuple[float, float], float] = {}
     for radius in RADII[:1] if name == NESTEROV else RADII:
         means = descend(name, grid, sizes, radius, noise, evaluations).view(-1, TUNING_STARTS).mean(1)
         scores |= {

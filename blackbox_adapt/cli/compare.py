@@ -20,7 +20,7 @@ def _names(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) 
 
 
 def _numbers(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> list[int]:
-    return [click.IntRange(0, 2**32).convert(each, param, ctx) for each in _names(ctx, param, values)]
+    return [click.IntRange(0, 2**32)(each, param, ctx) for each in _names(ctx, param, values)]
 
 
 def _list_option(name: str, callback: Any, **details: Any) -> Any:
