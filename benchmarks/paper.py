@@ -53,7 +53,8 @@ def published_budget(preset: str, images: int) -> int:
 def plan(provider: Provider, data: Path, budget: int | None, **options: Any) -> Comparison:
     options |= {"labels": common.labels_file(data), "preset": data.name, "methods": COLUMNS[1:]}
     if budget is None:
-        sized = plan_comparison(provider, data, **dict(options, methods=["vp"], seeds=[0], out=None))
+        one_fit: dict[str, Any] = {"methods": ["vp"], "seeds": [0], "out": None}
+        sized = plan_comparison(provider, data, **options | one_fit)
         budget = published_budget(data.name, sized.runs[0].plan.clean_pass)
     return plan_comparison(provider, data, budget=budget, **options)
 

@@ -9,9 +9,9 @@ import click
 import torch
 from torch import Tensor
 
+from blackbox_adapt.components import make_optimiser
 from blackbox_adapt.learning.examples import generator
-from blackbox_adapt.optim import OPTIMISERS
-from blackbox_adapt.settings import Tuning
+from blackbox_adapt.settings import Settings
 
 from .common import print_markdown
 
@@ -33,7 +33,8 @@ def descend(name: str, start: Tensor, sizes: Tensor, radius: float, noise: float
     random = generator("noise", float(start.sum()))
     # The update is linear in the gradient, so scaling that runs the whole grid of step sizes at once.
     values = {"radius": radius, "step_size": 1.0, "schedule": "power", "momentum": 0.9, "normalise": False}
-    optimiser = OPTIMISERS["spsa-gc" if name == NESTEROV else name](Tuning.model_validate(values))
+    values["optimiser"] = "spsa-gc" if name == NESTEROV else name
+    optimiser = make_optimiser(Settings.model_validate(values))
     x, steps = start.clone(), evaluations // optimiser.points
     for step in range(steps):
         if name == NESTEROV:

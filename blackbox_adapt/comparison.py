@@ -76,7 +76,8 @@ def plan_comparison(
     runs, notes = [], []
     for images, seed, name in grid:
         share = max_cost / len(grid) if images is None and max_cost is not None else None
-        options = dict(task | entrants[name], data=data, seed=seed, budget=images, max_cost=share)
+        options = task | entrants[name]
+        options.update(data=data, seed=seed, budget=images, max_cost=share)
         try:
             job = plan_fit(provider, **options)
         except UsageError as error:
