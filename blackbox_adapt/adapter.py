@@ -146,13 +146,13 @@ class Adapter:
     def evaluate(self, data: Any, **limits: Any) -> dict[str, Any]:
         """Accuracy and the other measures on labelled images. `limits` are as in `predict`."""
         images = data if isinstance(data, LabelledImages) else self.load_test(data)
-        parts = []
+        parts: list[Tensor] = []
         with self._querying(**limits) as layer:
             for pixels in images.pixels.split(_batch_size(layer)):
                 logits, rejected = self._classify(pixels, layer)
                 for row, cause in rejected.items():
                     raise ProviderError(
-                        f"The provider refused {images.names[sum(map(len, parts)) + row]}: {cause}"
+                        f"The provider refused {images.names[sum(len(part) for part in parts) + row]}: {cause}"
                     )
                 parts.append(logits)
             return evaluation(torch.cat(parts), images.targets, self.classes) | {

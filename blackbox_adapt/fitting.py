@@ -77,7 +77,7 @@ def plan_fit(
         raise UsageError(
             "--provider none needs an encoder and a readout: use the default method and encoder."
         )
-    task = load_task(data, test, size=_size(provider and provider.info, size), shots=shots, seed=seed)
+    task = load_task(data, test, size=_size(provider, size), shots=shots, seed=seed)
     train, notes = task.train, list(task.notes)
     texts = class_texts(train.classes, labels)
 
@@ -141,8 +141,8 @@ def require_cap(provider: Provider | None, options: Mapping[str, Any]) -> None:
         raise UsageError("This provider may cost money. Pass budget=IMAGES or max_cost=USD.")
 
 
-def _size(info: ProviderInfo | None, size: int | None) -> int:
-    info = info or ProviderInfo(identity={})
+def _size(provider: Provider | None, size: int | None) -> int:
+    info = provider.info if provider else ProviderInfo(identity={})
     size = info.image_size if size is None else size
     least, most = max(info.min_size, 8), min(info.max_size or _LARGEST_SIZE, _LARGEST_SIZE)
     if not least <= size <= most:

@@ -50,7 +50,7 @@ def stored_provider(record: ProviderRecord, options: Mapping[str, Any]) -> Provi
         raise AdapterError("This adapter's provider was made in Python. Pass it again, or use --provider.")
     if spec.name not in HARMLESS and not _trust_mark(spec).exists():
         raise UntrustedProvider(spec)
-    pinned = {}
+    pinned: dict[str, Any] = {}
     if spec.name in HARMLESS and "model" not in options:
         pinned = {key: record.identity[key] for key in ("model", "revision") if key in record.identity}
     return load_provider(spec.name, **{**spec.options, **pinned, **options})

@@ -44,7 +44,8 @@ class Runner:
         self.dtype = torch.float32 if precision == "float32" else half_precision(self.device)
         self.model_input = model_input.to(self.device)
         # No gradient is taken, but torch copies a frozen weight once for each token in SigLIP's head.
-        self.tower = tower.to(self.device, self.dtype).requires_grad_(True)
+        self.tower = tower.requires_grad_(True)
+        tower.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.batch_size = options.batch_size or (8 if on_cpu else 128)
         arithmetic = str(self.dtype).removeprefix("torch.")
         if on_cpu and self.dtype == torch.bfloat16:

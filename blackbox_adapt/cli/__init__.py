@@ -1,6 +1,7 @@
 """The `bbadapt` command: a thin layer over the Python API that starts without importing torch."""
 
 import io
+import os
 import sys
 import warnings
 from importlib import import_module
@@ -39,5 +40,7 @@ def main() -> None:
         # A class or file name that the terminal cannot show must not lose a paid result.
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # Huge pages spare torch most of its page faults on Linux. It reads this when it is imported.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # The loader has its own limit on pixels.
     warnings.filterwarnings("ignore", message=".*decompression bomb")

@@ -43,12 +43,14 @@ class Encoder(nn.Module):
 
     @torch.no_grad()
     def extract(self, pixels: Tensor, *, exact: bool = False) -> Tensor:
-        """Features of 8-bit images, on the CPU; in half precision, where that is faster, unless `exact`."""
+        """Features of 8-bit images, on their device; in half precision, where that is faster, unless `exact`."""
         if not self.width or not len(pixels):
-            return torch.zeros(len(pixels), self.width)
+            return torch.zeros(len(pixels), self.width, device=pixels.device)
         device = best_device()
         self.to(device)
         dtype = torch.float32 if exact or self.stored else half_precision(device)
         with torch.autocast(device.type, half_precision(device), enabled=dtype != torch.float32):
             batches = pixels.split(8 if device.type == "cpu" else 64)
-            return torch.cat([self(to_float(batch.to(device))).float().cpu() for batch in batches])
+            return torch.cat([self(to_float(batch.to(device))).float() for batch in batches]).to(
+                pixels.device
+            )

@@ -63,7 +63,9 @@ def learn(
     setup, replies = clean_pass(setup, layer, notes)
     speed = len(replies) / (time.perf_counter() - started)
     clean = read(setup, replies)
-    outcome = Outcome(setup, no_prompt(setup), notes, clean, images_per_second=speed, images_used=len(replies))
+    outcome = Outcome(
+        setup, no_prompt(setup), notes, clean, images_per_second=speed, images_used=len(replies)
+    )
     settings, plan, targets = setup.settings, setup.plan, setup.targets
     if not plan.training:
         return outcome

@@ -72,7 +72,7 @@ def estimates(outcome: Outcome) -> dict[str, Any]:
             outcome.held_out if adapter.prompted else None,
             errors=2,
         )
-    results = {"parts": table, "sources": adapter.stack.weights, "provider_adds": adds}
+    results: dict[str, Any] = {"parts": table, "sources": adapter.stack.weights, "provider_adds": adds}
     results["prompt_kept"] = adapter.prompted
     if adapter.prompted and isinstance(prompt := outcome.prompt, GatedPrompt) and outcome.progress:
         results["moves"] = outcome.progress.moves

@@ -62,7 +62,7 @@ class Trainer:
         if self._settings.augment:
             images = crop_and_flip(images, random)
             if self._prompt.reads_features:
-                context = self._prompt.context(self._encoder.extract(to_pixels(images)).to(self._device))
+                context = self._prompt.context(self._encoder.extract(to_pixels(images)))
         self._prompt.train()
         with torch.enable_grad():
             code = self._prompt.code(context)
