@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -102,7 +103,8 @@ class Adapter:
 
     def preprocessor(self) -> nn.Module:
         """uint8 N x H x W x 3 of any size -> the uint8 images to send. It calls no provider."""
-        return Preprocessor(self.manifest.size, self.prompt, self.encoder).cpu().eval().requires_grad_(False)
+        module = copy.deepcopy(Preprocessor(self.manifest.size, self.prompt, self.encoder))
+        return module.cpu().eval().requires_grad_(False)
 
     def predict(self, images: Any, *, abstain_below: float = 0.0, **limits: Any) -> list[Prediction]:
         """Classify files, folders, PIL images or arrays. `limits` are `max_cost`, `rate` and `fresh`."""
@@ -148,12 +150,14 @@ class Adapter:
         images = data if isinstance(data, LabelledImages) else self.load_test(data)
         parts: list[Tensor] = []
         with self._querying(**limits) as layer:
-            for pixels in images.pixels.split(_batch_size(layer)):
+            # One call that the cap cannot cover sends nothing; several would pay for a part of a score.
+            room = layer.meter.room("score") if layer else None
+            tight = room is not None and room < len(images)
+            for pixels in images.pixels.split(len(images) if tight else _batch_size(layer)):
                 logits, rejected = self._classify(pixels, layer)
                 for row, cause in rejected.items():
-                    raise ProviderError(
-                        f"The provider refused {images.names[sum(len(part) for part in parts) + row]}: {cause}"
-                    )
+                    name = images.names[sum(len(part) for part in parts) + row]
+                    raise ProviderError(f"The provider refused {name}: {cause}")
                 parts.append(logits)
             return evaluation(torch.cat(parts), images.targets, self.classes) | {
                 "classes": self.classes,
@@ -170,14 +174,15 @@ class Adapter:
         features = self.encoder.extract(pixels, exact=self.prompt.reads_features)
         if layer is None or (record := self.manifest.provider) is None:
             return self.readout(torch.zeros(len(pixels), 0), features), {}
+        info = layer.provider.info
+        prompted = apply_prompt(self.prompt, pixels, self.prompt.context(features), info.device)
         rejected: dict[int, str] = {}
         try:
-            replies = layer.ask(
-                apply_prompt(self.prompt, pixels, self.prompt.context(features)), account="score"
-            )
+            replies = layer.ask(prompted, account="score")
         except ImagesRejected as error:
             replies, rejected = error.replies, error.errors
-        if None not in (record.version, layer.version) and record.version != layer.version:
+        # Another deployment numbers its versions in its own way.
+        if info.host == record.host and record.version and layer.version not in (None, record.version):
             raise AdapterError(
                 f"This adapter was fitted to model version {record.version}, and the provider now answers "
                 f"with {layer.version}. Fit again with --fresh."

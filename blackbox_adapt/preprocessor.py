@@ -1,5 +1,7 @@
 """A learned prompt as a plain torch module, from a user's image to the image that is sent."""
 
+import copy
+
 import torch
 from torch import Tensor, nn
 
@@ -25,15 +27,17 @@ class Preprocessor(nn.Module):
 
 
 @torch.no_grad()
-def apply_prompt(prompt: Prompt, pixels: Tensor, context: Tensor) -> Tensor:
-    """Prompt 8-bit images, on the prompt's device.
+def apply_prompt(prompt: Prompt, pixels: Tensor, context: Tensor, device: str | None = None) -> Tensor:
+    """Prompt 8-bit images, working on `device` or else the prompt's. The result is on the CPU.
 
     On a CPU they go one at a time. That is as fast, and a rounding never depends on the batch, which
     would turn a cached image into a new one to pay for.
     """
     if isinstance(prompt, NoPrompt) or not len(pixels):
         return pixels
-    device = next(prompt.parameters()).device
-    size = 1 if device.type == "cpu" else 64
-    batches = zip(pixels.split(size), context.to(device).split(size), strict=True)
-    return torch.cat([to_pixels(prompt(to_float(images.to(device)), told)) for images, told in batches])
+    if device not in (None, "cpu"):
+        prompt = copy.deepcopy(prompt).to(device)
+    place = next(prompt.parameters()).device
+    size = 1 if place.type == "cpu" else 64
+    batches = zip(pixels.split(size), context.to(place).split(size), strict=True)
+    return torch.cat([to_pixels(prompt(to_float(images.to(place)), told)).cpu() for images, told in batches])

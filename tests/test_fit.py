@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 
-from blackbox_adapt import Adapter, BbadaptError, ProviderError, fit, load_provider, plan_fit
+from blackbox_adapt import Adapter, BbadaptError, ProviderError, Reply, fit, load_provider, plan_fit
 from blackbox_adapt.components import make_prompt
 from blackbox_adapt.methods import resolve_settings
 from blackbox_adapt.prompts import PromptShape
@@ -244,3 +244,31 @@ def test_an_adapter_pins_its_model_and_encoder(tmp_path):
     save_vit(tmp_path / "vit", num_hidden_layers=1)
     with pytest.raises(BbadaptError, match="has changed"):
         Adapter.load(tmp_path / "out")
+
+
+def test_numbered_classes_are_not_taken_for_a_wider_models_columns():
+    images, labels = TRAIN
+    numbered = images, [str(CLASSES.index(label)) for label in labels]
+    for width, named in ((1, True), (2, False)):
+        provider = colour_provider(lambda images, n=width: colour_logits(images).repeat(1, n), labels=None)
+        assert (
+            "zero_shot" in fit(provider, numbered, method="none", encoder="none").results["parts"]
+        ) == named
+
+
+def test_evaluate_spends_nothing_on_a_score_that_it_cannot_finish():
+    provider = colour_provider(price=0.01)
+    adapter = fit(provider, TRAIN, method="none", encoder="none", budget=48)
+    with pytest.raises(BbadaptError, match="--max-cost"):
+        adapter.evaluate(colour_images(100, seed=2), max_cost=2.99)
+    assert sum(provider.sent) == 48
+
+
+def test_an_adapter_notices_that_its_model_has_a_new_version():
+    def versioned(version):
+        return colour_provider(lambda images: Reply(colour_logits(images), version))
+
+    adapter = fit(versioned("1"), TRAIN, method="none", encoder="none")
+    adapter.connect(versioned("2"))
+    with pytest.raises(BbadaptError, match="fitted to model version 1"):
+        adapter.predict(TEST[0][:2])

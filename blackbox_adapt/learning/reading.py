@@ -40,6 +40,9 @@ def read(setup: Setup, replies: Replies, earlier: Reading | None = None) -> Read
     space = earlier.space if earlier and kept else _space(setup, replies)
     scores = space(replies)
     columns = find_class_columns(space.labels, setup.texts, setup.classes)
+    if setup.provider and setup.provider.info.labels is None and isinstance(replies, Tensor):
+        # Unnamed columns are numbered, and the first ten of a thousand are not the digits.
+        columns = columns if len(space.labels) == classes else None
     if columns is None and setup.prompt_only:
         raise UsageError(NOT_THE_CLASSES)
     direct = (

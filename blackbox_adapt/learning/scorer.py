@@ -27,7 +27,7 @@ class Scorer:
     def prompted(self, prompt: Prompt, rows: Tensor) -> Tensor:
         """Log scores, on the CPU, of the training images `rows` under `prompt`."""
         pixels = apply_prompt(prompt, self._examples.pixels[rows], self._examples.context[rows])
-        return self._ask(pixels, recurring=True).cpu()
+        return self._ask(pixels, recurring=True)
 
     def perturbed(self, pixels: Tensor) -> Tensor:
         """Log scores, on their device, of images that will not be seen again."""

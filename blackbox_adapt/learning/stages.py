@@ -97,11 +97,11 @@ def learn(
         notes.append("Retries used up the cap before training ended. A higher cap continues this run.")
 
     pixels = apply_prompt(prompt, examples.pixels, examples.context)
-    if settings.guarded and torch.equal(pixels.cpu(), examples.pixels):
+    if settings.guarded and torch.equal(pixels, examples.pixels):
         notes.append("No prompt was kept: none that was tried helped.")
         return outcome
     try:
-        prompted = read(setup, layer.ask(pixels.cpu()), clean)
+        prompted = read(setup, layer.ask(pixels), clean)
         outcome.images_used += len(pixels)
     except CapReached:
         notes.append(

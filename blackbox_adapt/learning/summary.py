@@ -97,7 +97,7 @@ def score_test(outcome: Outcome, layer: QueryLayer | None, results: dict[str, An
         if part.reading and layer:
             if part.prompted not in replies:
                 pixels = (
-                    apply_prompt(prompt, test.pixels, prompt.context(features))
+                    apply_prompt(prompt, test.pixels, prompt.context(features), layer.provider.info.device)
                     if part.prompted
                     else test.pixels
                 )
