@@ -57,11 +57,9 @@ def test_a_second_run_replaces_only_the_output_of_the_same_source(apply, tmp_pat
 
 
 def test_inputs_are_never_overwritten_even_if_they_are_earlier_outputs(apply, tmp_path):
-    photo(tmp_path / "in/cat.png")
     for count in (2, 4):
-        before = contents(tmp_path / "in")
         photo(tmp_path / "in/cat.png", seed=count)
-        before["cat.png"] = (tmp_path / "in/cat.png").read_bytes()
+        before = contents(tmp_path / "in")
         assert apply("in", out="in").exit_code == 0
         after = contents(tmp_path / "in")
         assert len(after) == count

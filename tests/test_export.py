@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -41,14 +42,24 @@ CASES = {
     "program": ({"prompt": "program", "cell": 4}, 32, "probabilities"),
     "no-provider": ({"encoder": "pca", "readout": True}, 32, None),
 }
+#: An ONNX graph takes seconds to convert, so by default it is kept for the cases with the most operators.
+QUICK = {
+    "pt2": ["gate-captions-vit-shrunk", "gate-pca", "program"],
+    "onnx": ["gate-captions-vit-shrunk", "no-gate-resnet", "coordinator-scratch"],
+}
+EXPORTS = [
+    (name, format)
+    for format in FORMATS
+    for name in (CASES if os.environ.get("BBADAPT_TEST_ALL_EXPORTS") else QUICK[format])
+]
 DEPLOYMENT = """
 import sys
 from pathlib import Path
 import numpy as np
 
 format, folder = sys.argv[1], Path(sys.argv[2])
-for name in ["blackbox_adapt", "bbadapt_providers", "transformers", "onnxruntime" if format == "pt2" else "torch"]:
-    sys.modules[name] = None
+other_runtime = "onnxruntime" if format == "pt2" else "torch"
+sys.modules.update(dict.fromkeys(["blackbox_adapt", "bbadapt_providers", "transformers", other_runtime]))
 
 def load(path):
     if format == "onnx":
@@ -59,7 +70,7 @@ def load(path):
     module = torch.export.load(path).module()
     return lambda *arrays: module(*map(torch.from_numpy, arrays)).numpy()
 
-for case in folder.iterdir():
+for case in (path.parent for path in folder.glob(f"*/a.{format}")):
     preprocessor, readout = load(case / f"a.{format}"), load(case / f"a.readout.{format}")
     for path in case.glob("in-*.npz"):
         given = np.load(path)
@@ -129,20 +140,20 @@ def deployed(tmp_path_factory):
     for name, (values, size, kind) in CASES.items():
         encoder = values.get("encoder", "none")
         adapters[name] = random_adapter(values | {"encoder": checkpoints.get(encoder, encoder)}, size, kind)
-        for format in FORMATS:
-            export(adapters[name], folder / name / f"a.{format}", format)
+        (folder / name).mkdir()
         for number, shape in enumerate([(1, size, size), (7, size, size), (1, 301, 170), (3, 1, 9)]):
             scores = torch.rand(shape[0], 5 if kind else 0) / 5
             # Labels left out, an empty reply, and a score rounded to zero.
             scores[::2, 1::2], scores[1:2], scores[2:3, :1] = math.nan, math.nan, 0.0
             np.savez(folder / name / f"in-{number}.npz", images=pictures(*shape), scores=scores)
+    for name, format in EXPORTS:
+        export(adapters[name], folder / name / f"a.{format}", format)
     for format in FORMATS:
         subprocess.run([sys.executable, "-c", DEPLOYMENT, format, folder], check=True, timeout=300)
     return folder, adapters
 
 
-@pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(("name", "format"), EXPORTS)
 def test_exports_match_the_adapter_without_this_package(deployed, name, format):
     folder, adapter = deployed[0] / name, deployed[1][name]
     record = adapter.manifest.provider
@@ -179,7 +190,6 @@ def test_force_replaces_a_file_and_a_failed_export_keeps_the_last_one(tmp_path, 
     adapter, path = random_adapter({"prompt": "frame"}), tmp_path / "a.pt2"
     path.write_text("mine")
     export(adapter, path, force=True)
-    export(adapter, path)
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
     monkeypatch.setattr(Frame, "render", lambda self, code, images, context: images.numpy().tolist().missing)
     with pytest.raises(AdapterError, match="cannot be exported as pt2"):
