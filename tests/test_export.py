@@ -42,10 +42,10 @@ CASES = {
     "program": ({"prompt": "program", "cell": 4}, 32, "probabilities"),
     "no-provider": ({"encoder": "pca", "readout": True}, 32, None),
 }
-#: An ONNX graph takes seconds to convert, so by default it is kept for the cases with the most operators.
+#: An ONNX graph takes seconds to convert, so by default it is kept for the case with the most operators.
 QUICK = {
-    "pt2": ["gate-captions-vit-shrunk", "gate-pca", "program"],
-    "onnx": ["gate-captions-vit-shrunk", "no-gate-resnet", "coordinator-scratch"],
+    "pt2": ["gate-pca", "no-gate-resnet", "coordinator-scratch", "program"],
+    "onnx": ["gate-captions-vit-shrunk"],
 }
 EXPORTS = [
     (name, format)
@@ -173,8 +173,8 @@ def test_the_files_describe_themselves_and_name_no_source_folder(deployed):
     folder = deployed[0] / "gate-captions-vit-shrunk"
     described = json.loads((folder / "a.onnx.json").read_text())
     assert (described["labels"], described["texts"], described["classes"]) == (list("abcde"), ["t"], CLASSES)
-    files = list(folder.glob("a.*"))
-    assert len(files) == 6
+    files = list(deployed[0].glob("*/a.*"))
+    assert len(files) == 3 * len(EXPORTS)
     assert not any(bytes(Path(blackbox_adapt.__file__).parent) in path.read_bytes() for path in files)
 
 
