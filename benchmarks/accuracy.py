@@ -15,7 +15,7 @@ from typing import Any
 import click
 
 from blackbox_adapt import Provider, fit, load_provider
-from blackbox_adapt.comparison_table import plot_accuracy
+from blackbox_adapt.comparison.table import plot_accuracy
 from blackbox_adapt.wording import PART_NAMES
 
 from . import common

@@ -13,9 +13,9 @@ import click
 
 from blackbox_adapt import Provider, load_provider
 from blackbox_adapt.cli.display import progress_bar
-from blackbox_adapt.comparison import Comparison, plan_comparison
+from blackbox_adapt.comparison.contenders import ZERO_SHOT
+from blackbox_adapt.comparison.planning import Comparison, plan_comparison
 from blackbox_adapt.components import make_optimiser
-from blackbox_adapt.contenders import ZERO_SHOT
 from blackbox_adapt.methods import resolve_settings
 
 from . import common

@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from blackbox_adapt.cli.options import pairs_option
-from blackbox_adapt.comparison_table import table_rows
-from blackbox_adapt.contenders import PAPER_METHODS
+from blackbox_adapt.comparison.contenders import PAPER_METHODS
+from blackbox_adapt.comparison.table import table_rows
 from blackbox_adapt.data import class_texts, load_task
 from blackbox_adapt.methods import resolve_settings
 from blackbox_adapt.pretrained import Checkpoint

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .adapter import Adapter
-    from .comparison import compare, plan_comparison
+    from .comparison.planning import compare, plan_comparison
     from .errors import BbadaptError, ProviderError, TransientError
     from .fitting import fit, plan_fit
     from .provider import Options, Provider, ProviderInfo, Reply, from_function
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that the command line starts without torch.
 _MODULES = {
     "adapter": ["Adapter"],
-    "comparison": ["compare", "plan_comparison"],
+    "comparison.planning": ["compare", "plan_comparison"],
     "errors": ["BbadaptError", "ProviderError", "TransientError"],
     "fitting": ["fit", "plan_fit"],
     "provider": ["Options", "Provider", "ProviderInfo", "Reply", "from_function"],

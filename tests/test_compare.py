@@ -7,9 +7,9 @@ from click.testing import CliRunner
 
 from blackbox_adapt import BbadaptError, ProviderError, compare, fit
 from blackbox_adapt.cli import main
-from blackbox_adapt.comparison import plan_comparison
-from blackbox_adapt.comparison_table import table_rows
-from blackbox_adapt.contenders import contenders
+from blackbox_adapt.comparison.contenders import contenders
+from blackbox_adapt.comparison.planning import plan_comparison
+from blackbox_adapt.comparison.table import table_rows
 from tests.toys import colour_images, colour_logits, colour_provider, write_folder
 
 TRAIN, TEST = colour_images(8), colour_images(10, seed=1)

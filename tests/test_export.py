@@ -19,8 +19,8 @@ from blackbox_adapt.components import make_prompt
 from blackbox_adapt.encoders import EncoderSpec, load_encoder
 from blackbox_adapt.errors import AdapterError, UsageError
 from blackbox_adapt.export import FORMATS, export
-from blackbox_adapt.export_check import check
-from blackbox_adapt.export_graphs import ImageReadout
+from blackbox_adapt.export.checking import check
+from blackbox_adapt.export.graphs import ImageReadout
 from blackbox_adapt.pixels import calibration_cards, to_float, to_pixels
 from blackbox_adapt.prompts import PROMPTS, Frame, PromptShape
 from blackbox_adapt.prompts.captions import draw_captions

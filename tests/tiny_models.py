@@ -33,7 +33,9 @@ def save_clip(folder, family="CLIP", **tower):
     tokenizer.post_processor = processors.TemplateProcessing(
         single="<start> $A <end>", special_tokens=[("<start>", 2), ("<end>", 3)]
     )
-    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<pad>").save_pretrained(folder)
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<pad>").save_pretrained(
+        folder
+    )
     sizes = {
         "CLIP": {"size": {"shortest_edge": 32}, "crop_size": {"height": 32, "width": 32}},
         "Siglip": {"size": {"height": 32, "width": 32}},
@@ -51,6 +53,8 @@ def save_vit(folder, **tower):
 def save_classifier(folder, labels=20):
     """A ResNet, which also serves as a convolutional encoder."""
     torch.manual_seed(0)
-    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], num_labels=labels)
+    config = transformers.ResNetConfig(
+        embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], num_labels=labels
+    )
     model = transformers.ResNetForImageClassification(config)
     return _save(folder, model, "ViTImageProcessor", size={"height": 32, "width": 32})

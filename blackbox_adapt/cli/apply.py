@@ -18,7 +18,7 @@ def command(adapter: Path, paths: tuple[str, ...], out: Path, trust_code: bool) 
     """Write prompted images as STEM.png, calling no provider. Exits with 1 if any image fails."""
     from ..adapter import Adapter
     from ..data.listing import counted
-    from ..export_images import write_prompted
+    from ..export.images import write_prompted
 
     opened = Adapter.load(adapter, trust_code=trust_code)
     if not opened.manifest.prompt_kept:

@@ -12,7 +12,7 @@ from ..wording import dollars, percent
 from . import options as shared
 
 if TYPE_CHECKING:
-    from ..comparison import Comparison
+    from ..comparison.planning import Comparison
 
 
 def _names(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> list[str]:
@@ -66,14 +66,14 @@ def command(
     **arguments: Any,
 ) -> None:
     """Fit several methods at one budget and score them on the test images. The same command resumes."""
-    from ..contenders import contenders
+    from ..comparison.contenders import contenders
 
     # Mistakes that need no model are reported before any is loaded.
     contenders(**{key: arguments[key] for key in ("methods", "preset", "settings", "encoder", "readout")})
     shared.check_paths(arguments)
     model = shared.provider_or_none(provider, options)
 
-    from ..comparison import plan_comparison
+    from ..comparison.planning import plan_comparison
     from .display import progress_bar
 
     comparison = plan_comparison(model, budget=budgets + ([] if budget is None else [budget]), **arguments)

@@ -35,7 +35,7 @@ def stream_images(
     if size < 1 or batch_size < 1:
         raise UsageError(f"size and batch_size must be at least 1, not {size} and {batch_size}")
     results = map_images(
-        lambda source: render(decode(source, size, exact=exact), size, depth), _items(sources, [])
+        lambda source: render(decode(source, size, exact=exact), size, depth), list_images(sources, [])
     )
     while batch := list(islice(results, batch_size)):
         images = [result for _, result in batch if isinstance(result, torch.Tensor)]
@@ -49,13 +49,13 @@ def stream_images(
 def count_images(sources: Any, notes: list[str] | None = None) -> int:
     """How many names `stream_images` will give. A line about files that it skips is added to `notes`."""
     others: list[str] = []
-    count = sum(1 for _ in _items(sources, others, counting=True))
+    count = sum(1 for _ in list_images(sources, others, counting=True))
     if notes is not None:
         notes += note_other_files(others)
     return count
 
 
-def _items(sources: Any, others: list[str], counting: bool = False) -> Iterator[Item]:
+def list_images(sources: Any, others: list[str], counting: bool = False) -> Iterator[Item]:
     for position, image in enumerate(_flatten(sources, others, counting)):
         yield image if isinstance(image, Item) else named(image, position)
 

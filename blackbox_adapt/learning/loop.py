@@ -27,7 +27,7 @@ from .objective import Objective
 from .scorer import Scorer
 from .trainer import Trainer
 
-#: Images between two rounds of bookkeeping: a twelfth of the allowance, within these bounds.
+#: Images between two rounds of bookkeeping: a twelfth of the allowance. The lower bound is for checks that cost.
 _INTERVAL_RANGE = (320, 2560)
 #: The allowance at which `scale_to_budget` takes a quarter of the settings' batch.
 _SMALL_BUDGET = 2560
@@ -144,7 +144,9 @@ class Learner:
             self._parts[name] = part
 
         least, most = _INTERVAL_RANGE
-        between = max(min(max(progress.allowance // 12, least), most), 5 * held_out)
+        between = min(progress.allowance // 12, most)
+        if held_out:
+            between = max(between, least, 5 * held_out)
         interval = max(1, between // trainer.step_images)
         if progress.steps is None:
             progress.steps = progress.step + _steps_within(

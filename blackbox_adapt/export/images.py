@@ -12,10 +12,10 @@ import torch
 from PIL import Image, PngImagePlugin
 from torch import Tensor
 
-from .adapter import Adapter
-from .data import stream_images
-from .data.stream import _items
-from .paths import write_atomically
+from ..adapter import Adapter
+from ..data import stream_images
+from ..data.stream import list_images
+from ..paths import write_atomically
 
 #: The PNG text that tells which source a file came from: a digest, so that no path travels with it.
 _SOURCE_KEY = "bbadapt source"
@@ -35,7 +35,7 @@ class Written:
 def write_prompted(adapter: Adapter, paths: Sequence[str | Path], out: Path) -> Iterator[Written]:
     """Write the images of files, folders or manifests to `out`. One that fails does not stop the others."""
     # Listed before anything is written, because `out` may lie inside a folder that is being read.
-    items = list(_items(paths, []))
+    items = list(list_images(paths, []))
     sources = [item.source for item in items]
     names = _Names(out, [source for source in sources if isinstance(source, str)])
     manifest, preprocessor = adapter.manifest, adapter.preprocessor()

@@ -11,11 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .adapter import Adapter
-from .errors import UsageError
-from .pixels import to_float
-from .pretrained import ModelInput
-from .resize import Resize
+from ..adapter import Adapter
+from ..errors import UsageError
+from ..pixels import to_float
+from ..pretrained import ModelInput
+from ..resize import Resize
 
 #: Protobuf cannot hold 2 GiB, and the graph needs some of that.
 _LARGEST_ONNX_WEIGHTS = 2 * 10**9

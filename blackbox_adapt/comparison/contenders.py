@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .errors import UsageError
-from .methods import METHODS, resolve_settings
+from ..errors import UsageError
+from ..methods import METHODS, resolve_settings
 
 ZERO_SHOT = "zero-shot"
 #: The methods that have published settings.

@@ -12,11 +12,11 @@ from typing import Any
 
 import torch
 
-from .adapter import Adapter
-from .errors import AdapterError, BbadaptError, UsageError
-from .export_check import Check, check
-from .export_graphs import ImageReadout, portable, runner, serialise
-from .paths import write_atomically
+from ..adapter import Adapter
+from ..errors import AdapterError, BbadaptError, UsageError
+from ..paths import write_atomically
+from .checking import Check, check
+from .graphs import ImageReadout, portable, runner, serialise
 
 FORMATS = ("pt2", "onnx")
 _VERSION_KEY = "bbadapt_export"

@@ -11,16 +11,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from .comparison_run import Run
-from .comparison_table import plot_accuracy, table_rows
+from ..errors import UsageError
+from ..fitting import as_provider, plan_fit, require_cap
+from ..job import Status
+from ..paths import write_atomically
+from ..provider import Provider
+from ..query.meter import affordable
+from ..wording import dollars
 from .contenders import PAPER_METHODS, contenders
-from .errors import UsageError
-from .fitting import as_provider, plan_fit, require_cap
-from .job import Status
-from .paths import write_atomically
-from .provider import Provider
-from .query.meter import affordable
-from .wording import dollars
+from .run import Run
+from .table import plot_accuracy, table_rows
 
 #: Sums of dollars are rounded to this many places, so that float error never costs an image.
 _PLACES = 12

@@ -1,0 +1,1 @@
+"""Several methods, seeds and budgets at equal cost."""
