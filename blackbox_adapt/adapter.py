@@ -95,7 +95,7 @@ class Adapter:
     def connect(
         self, provider: Provider | None = None, options: Mapping[str, Any] | None = None
     ) -> Provider | None:
-        """Use `provider`, or else the one that it was fitted to with `options` changed. None: it calls nothing."""
+        """Use `provider`, or else the stored one with `options` changed. None means it calls nothing."""
         record = self.manifest.provider
         if record is not None and (provider is not None or options or self._provider is None):
             self._provider = match(provider or stored_provider(record, options or {}), record)

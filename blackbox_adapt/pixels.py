@@ -1,4 +1,4 @@
-"""The two forms of an image: 8-bit N x H x W x 3 to send, and float N x 3 x H x W from 0 to 1 to compute on."""
+"""An image is sent as 8-bit N x H x W x 3, and computed on as float N x 3 x H x W from 0 to 1."""
 
 import torch
 from torch import Tensor

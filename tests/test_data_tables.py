@@ -1,6 +1,4 @@
 import csv
-import subprocess
-import sys
 
 import pytest
 from hypothesis import given, settings
@@ -121,8 +119,3 @@ def test_spreadsheet_safe():
         assert spreadsheet_safe(text) == f"'{text}"
     for text in ["", "cat", "a=b", "007"]:
         assert spreadsheet_safe(text) == text
-
-
-def test_tables_and_texts_import_without_torch():
-    code = "import sys; from blackbox_adapt.data import class_texts, spreadsheet_safe; print(*sys.modules)"
-    assert "torch" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -33,13 +33,12 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def describe_plan(plan: Plan) -> str:
-    parts = f"{plan.clean_pass + plan.final_pass:,} in passes, {plan.training:,} to train, {plan.reserve:,} in reserve"
-    time = (
-        "no rate limit"
-        if plan.seconds is None
-        else f"{timedelta(seconds=round(plan.seconds))} at the rate limit"
+    time = "" if plan.seconds is None else f" and {timedelta(seconds=round(plan.seconds))} at the rate limit"
+    return (
+        f"Plan: at most {plan.budget:,} images to learn ({plan.clean_pass + plan.final_pass:,} in passes, "
+        f"{plan.training:,} to train, {plan.reserve:,} in reserve) and {plan.test:,} to test, "
+        f"for {dollars(plan.cost_usd)}{time}."
     )
-    return f"Plan: at most {plan.budget:,} images to learn ({parts}) and {plan.test:,} to test; {dollars(plan.cost_usd)}; {time}."
 
 
 @contextmanager

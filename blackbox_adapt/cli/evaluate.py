@@ -48,7 +48,8 @@ def _print_results(results: dict[str, Any]) -> None:
 
     low, high = map(percent, results["accuracy_interval"])
     click.echo(
-        f"Accuracy {percent(results['accuracy'])} on {results['images']:,} images (95% interval {low} to {high}).\n"
+        f"Accuracy {percent(results['accuracy'])} on {results['images']:,} images "
+        f"(95% interval {low} to {high}).\n"
         f"Balanced accuracy {percent(results['balanced_accuracy'])}; "
         f"calibration error {percent(results['calibration_error'])}."
     )

@@ -38,7 +38,7 @@ def command(
     as_json: bool,
     **limits: Any,
 ) -> None:
-    """Classify files, folders or manifests, as CSV: path, label, confidence. Exits with 1 if any image fails."""
+    """Classify files, folders or manifests, as CSV. The exit status is 1 if any image fails."""
     from ..data import count_images
     from .connecting import confirm, open_adapter
 

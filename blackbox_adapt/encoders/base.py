@@ -1,4 +1,4 @@
-"""The interface of the frozen local models that describe an image, for the gate, the Coordinator and the readout."""
+"""The interface of the frozen local models that describe an image."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Encoder(nn.Module):
 
     @torch.no_grad()
     def extract(self, pixels: Tensor, *, exact: bool = False) -> Tensor:
-        """Features of 8-bit images, on their device; in half precision, where that is faster, unless `exact`."""
+        """Features of 8-bit images, on their device; in half precision if faster, unless `exact`."""
         if not self.width or not len(pixels):
             return torch.zeros(len(pixels), self.width, device=pixels.device)
         device = best_device()

@@ -1,4 +1,4 @@
-"""Features of a fit's images, kept on disk so that a dry run, the fit and its resumption compute them once."""
+"""Features of a fit's images, kept on disk so that a dry run and every resumption reuse them."""
 
 import hashlib
 from dataclasses import astuple

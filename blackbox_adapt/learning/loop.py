@@ -27,7 +27,7 @@ from .objective import Objective
 from .scorer import Scorer
 from .trainer import Trainer
 
-#: Images between two rounds of bookkeeping: a twelfth of the allowance. The lower bound is for checks that cost.
+#: Images between checkpoints: a twelfth of the allowance. The lower bound holds if checks cost images.
 _INTERVAL_RANGE = (320, 2560)
 #: The allowance at which `scale_to_budget` takes a quarter of the settings' batch.
 _SMALL_BUDGET = 2560

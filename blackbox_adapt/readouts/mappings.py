@@ -41,7 +41,8 @@ def assign_labels(
     labels = scores.shape[1]
     if labels < classes:
         raise UsageError(
-            f"The provider gave {labels} labels, too few to assign to {classes} classes. Use --set mapping=linear."
+            f"The provider gave {labels} labels, too few to assign to {classes} classes. "
+            "Use --set mapping=linear."
         )
     per_class = min(per_class, labels // classes)
     if seed is None:

@@ -1,7 +1,8 @@
 """Extra texts for a provider that scores any text. They describe an image at no cost in images."""
 
-_QUALITIES = """red green blue yellow white black dark bright smooth rough striped spotted shiny blurry tiny huge
-curved straight broken wooden metal wet dry old round square dense empty tangled painted furry transparent"""
+_QUALITIES = """red green blue yellow white black dark bright smooth rough striped spotted shiny blurry
+tiny huge curved straight broken wooden metal wet dry old round square dense empty tangled
+painted furry transparent"""
 _THINGS = """dog cat bird fish insect flower tree grass forest field river sea mountain desert city road house
 bridge car boat aircraft machine tool chair bottle fruit bread shirt face hand cell stone fabric paper sign
 letter number map cloud fire ring line grid wall coin screen toy ball leaf shell bone wire hole stain crack
