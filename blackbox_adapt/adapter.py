@@ -26,6 +26,7 @@ from .query.layer import ImagesRejected, QueryLayer
 from .query.meter import Meter
 from .readouts.readout import Readout
 from .reconnect import match, stored_provider
+from .registry import as_provider
 
 _BATCH = 64
 log = logging.getLogger("blackbox_adapt")
@@ -60,11 +61,18 @@ class Adapter:
         """What the fit sent and measured, as `bbadapt fit --json` prints it."""
         return self.manifest.results
 
+    @property
+    def calls_provider(self) -> bool:
+        """False if the readout gives the provider's scores no weight, so that they are not paid for."""
+        return bool(self.readout.score_weight.any())
+
     def save(self, path: str | Path) -> None:
         write_adapter(Path(path).expanduser(), self.manifest, self._stored().state_dict(), self.history)
 
     @classmethod
-    def load(cls, path: str | Path, provider: Provider | None = None, *, trust_code: bool = False) -> Adapter:
+    def load(
+        cls, path: str | Path, provider: Provider | str | None = None, *, trust_code: bool = False
+    ) -> Adapter:
         """Without `provider`, the one that it was fitted to is made when first needed.
 
         `trust_code` lets it import a prompt from the module that it names.
@@ -93,12 +101,12 @@ class Adapter:
         return adapter
 
     def connect(
-        self, provider: Provider | None = None, options: Mapping[str, Any] | None = None
+        self, provider: Provider | str | None = None, options: Mapping[str, Any] | None = None
     ) -> Provider | None:
-        """Use `provider`, or else the stored one with `options` changed. None means it calls nothing."""
+        """Use `provider`, or else the stored one with `options` changed."""
         record = self.manifest.provider
         if record is not None and (provider is not None or options or self._provider is None):
-            self._provider = match(provider or stored_provider(record, options or {}), record)
+            self._provider = match(as_provider(provider) or stored_provider(record, options or {}), record)
         return self._provider
 
     def preprocessor(self) -> nn.Module:
@@ -149,17 +157,18 @@ class Adapter:
         """Accuracy and the other measures on labelled images. `limits` are as in `predict`."""
         images = data if isinstance(data, LabelledImages) else self.load_test(data)
         parts: list[Tensor] = []
+        refused: dict[int, str] = {}
         with self._querying(**limits) as layer:
             # One call that the cap cannot cover sends nothing; several would pay for a part of a score.
             room = layer.meter.room("score") if layer else None
             tight = room is not None and room < len(images)
             for pixels in images.pixels.split(len(images) if tight else _batch_size(layer)):
                 logits, rejected = self._classify(pixels, layer)
-                for row, cause in rejected.items():
-                    name = images.names[sum(len(part) for part in parts) + row]
-                    raise ProviderError(f"The provider refused {name}: {cause}")
+                done = sum(len(part) for part in parts) + len(refused)
+                refused |= {done + row: cause for row, cause in rejected.items()}
                 parts.append(logits)
-            return evaluation(torch.cat(parts), images.targets, self.classes) | {
+            return evaluation(torch.cat(parts), answered(images, refused).targets, self.classes) | {
+                "refused": {images.names[row]: cause for row, cause in refused.items()},
                 "classes": self.classes,
                 "images_sent": layer.meter.sent("score") if layer else 0,
                 "cache_hits": layer.cache_hits if layer else 0,
@@ -173,7 +182,7 @@ class Adapter:
             return torch.zeros(0, len(self.classes)), {}
         features = self.encoder.extract(pixels, exact=self.prompt.reads_features)
         if layer is None or (record := self.manifest.provider) is None:
-            return self.readout(torch.zeros(len(pixels), 0), features), {}
+            return self.readout(torch.zeros(len(pixels), len(self.readout.score_weight)), features), {}
         info = layer.provider.info
         prompted = apply_prompt(self.prompt, pixels, self.prompt.context(features), info.device)
         rejected: dict[int, str] = {}
@@ -187,15 +196,15 @@ class Adapter:
                 f"This adapter was fitted to model version {record.version}, and the provider now answers "
                 f"with {layer.version}. Fit again with --fresh."
             )
-        answered = [row for row in range(len(pixels)) if row not in rejected]
-        scores = record.space(replies) if answered else torch.zeros(0, len(record.space.labels))
-        return self.readout(scores, features[answered]), rejected
+        rows = [row for row in range(len(pixels)) if row not in rejected]
+        scores = record.space(replies) if rows else torch.zeros(0, len(record.space.labels))
+        return self.readout(scores, features[rows]), rejected
 
     @contextmanager
     def _querying(
         self, *, max_cost: float | None = None, rate: float | None = None, fresh: bool = False
     ) -> Iterator[QueryLayer | None]:
-        if (provider := self.connect()) is None:
+        if not self.calls_provider or (provider := self.connect()) is None:
             yield None
             return
         meter = Meter(price=provider.info.price, max_cost=max_cost)
@@ -205,6 +214,13 @@ class Adapter:
     def _stored(self) -> nn.Module:
         modules = {"prompt": self.prompt, "readout": self.readout}
         return nn.ModuleDict(modules | ({"encoder": self.encoder} if self.encoder.stored else {}))
+
+
+def answered(images: LabelledImages, refused: Mapping[int, str]) -> LabelledImages:
+    """The images that are left to score."""
+    if len(refused) == len(images):
+        raise ProviderError(f"The provider refused every image to be scored: {refused[0]}")
+    return images.take([row for row in range(len(images)) if row not in refused]) if refused else images
 
 
 def _batch_size(layer: QueryLayer | None) -> int:

@@ -103,8 +103,9 @@ def damaged(folder: Path, cause: str) -> AdapterError:
 
 
 def _read_history(path: Path) -> list[dict[str, Any]]:
-    """An adapter predicts without its learning curve."""
-    if not path.exists():
+    """An adapter predicts without its learning curve, which a spreadsheet may have rewritten."""
+    try:
+        rows = csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())
+        return [{key: json.loads(row[key] or "null") for key in _HISTORY_COLUMNS} for row in rows]
+    except (OSError, ValueError, KeyError):
         return []
-    rows = csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())
-    return [{key: json.loads(row[key] or "null") for key in _HISTORY_COLUMNS} for row in rows]

@@ -23,7 +23,7 @@ from .provider import Provider, ProviderInfo
 from .readouts.evidence import MIN_SHOTS, enough_shots
 from .readouts.mappings import find_class_columns
 from .readouts.probes import probe_texts
-from .registry import bind_texts, load_provider
+from .registry import as_provider, bind_texts
 from .settings import Settings
 
 #: With fewer images than this, a guarded fit could not both learn a prompt and check it.
@@ -70,6 +70,9 @@ def plan_fit(
 ) -> Job:
     """Check everything, and plan the fit, without sending an image. The options are `bbadapt fit`'s."""
     arguments = {key: value for key, value in locals().items() if key != "provider"}
+    for name, count in {"shots": shots, "size": size, "budget": budget, "seed": seed}.items():
+        if not isinstance(count, int | None):
+            raise UsageError(f"{name} must be an int, not {count!r}.")
     chosen = resolve_settings(method, preset, settings, encoder=encoder, prompt_only=prompt_only)
     prompt, optimiser = prompt_class(chosen), make_optimiser(chosen)
     provider = as_provider(provider)
@@ -123,14 +126,6 @@ def plan_fit(
     return Job(setup, max_cost, rate, _command(provider, arguments), notes)
 
 
-def as_provider(provider: Provider | str | None) -> Provider | None:
-    if isinstance(provider, str):
-        return None if provider == "none" else load_provider(provider)
-    if provider is not None and not isinstance(provider, Provider):
-        raise UsageError("Give a provider's name, or the result of load_provider(...) or from_function(...).")
-    return provider
-
-
 def require_cap(provider: Provider | None, options: Mapping[str, Any]) -> None:
     if (
         provider
@@ -166,6 +161,8 @@ def _command(provider: Provider | None, arguments: dict[str, Any]) -> str | None
     for flag, pairs in (("-o", spec.options if spec else {}), ("--set", arguments.pop("settings") or {})):
         for key, value in pairs.items():
             words += [flag, f"{key}={value if isinstance(value, str) else json.dumps(value)}"]
+    for key in spec.withheld if spec else ():
+        words += ["-o", f"{key}=..."]
     for key, value in arguments.items():
         if not isinstance(value, str | Path | int | float | None):
             return None

@@ -5,19 +5,19 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from .adapter import Adapter
+from .adapter import Adapter, log
 from .adapter_files import Manifest, ProviderRecord
 from .encoders import EncoderSpec, load_encoder
-from .errors import CapReached
+from .errors import CapReached, UsageError
 from .learning.setup import Setup
 from .learning.stages import Outcome, learn, no_prompt
 from .learning.summary import estimates, score_test
 from .plan import Plan
-from .query.layer import ImagesRejected, QueryLayer
+from .query.layer import QueryLayer
 from .query.meter import Meter
 from .reconnect import trust
 from .report import write_report
@@ -67,70 +67,92 @@ class Job:
         on_progress: Callable[[Status], None] = lambda status: None,
     ) -> Adapter:
         """Spend up to the plan. With `out`, save the adapter and a report there, and resume what is there."""
-        setup, provider = self.setup, self.setup.provider
-        folder = None if out is None else RunFolder(Path(out).expanduser(), setup.identity)
-        status = Status(total=self.plan.budget + self.plan.test)
-        with ExitStack() as stack:
-            resumed = stack.enter_context(folder.claim(fresh=fresh)) if folder else False
-            meter = Meter(
-                price=provider.info.price if provider else 0.0,
-                budget=self.plan.budget,
-                max_cost=self.max_cost,
-                path=folder.spending if folder else None,
+        if out is None:
+            return self._run(None, fresh, on_progress)
+        folder = RunFolder(Path(out).expanduser(), self.setup.identity)
+        with folder.claim(fresh=fresh) as resumed:
+            return self._finished_adapter(folder) or self._run(folder, fresh and not resumed, on_progress)
+
+    def _finished_adapter(self, folder: RunFolder) -> Adapter | None:
+        """The saved adapter, if this fit would only repeat the one that made it."""
+        finished, provider = folder.finished, self.setup.provider
+        if (
+            not finished
+            or self.plan.budget > finished["budget"]
+            or not (folder.out / "adapter.json").exists()
+        ):
+            return None
+        # Only a replay can tell whether a provider without an identity is still the same.
+        if self.setup.test_digest in (None, finished["test"]) and (not provider or provider.info.identity):
+            if self.plan.budget < finished["budget"]:
+                log.warning("%s holds this fit, finished under a higher cap. It is kept.", folder.out)
+            return replace(Adapter.load(folder.out, trust_code=True), _provider=provider)
+        if self.plan.budget < finished["budget"]:
+            raise UsageError(
+                f"{folder.out} holds this fit, finished with a budget of {finished['budget']:,}. "
+                "Give at least that cap, or use another --out."
             )
+        return None
 
-            def advance(images: int) -> None:
-                status.done += images
-                status.sent, status.cost_usd = meter.sent("learn") + meter.sent("score"), meter.cost
-                on_progress(status)
+    def _run(self, folder: RunFolder | None, fresh: bool, on_progress: Callable[[Status], None]) -> Adapter:
+        setup, provider, plan = self.setup, self.setup.provider, self.plan
+        status = Status(total=plan.budget + plan.test)
+        price, record = provider.info.price if provider else 0.0, folder.spending if folder else None
+        meter = Meter(price=price, budget=plan.budget, max_cost=self.max_cost, path=record)
 
-            layer = None
-            if provider is None:
-                outcome = Outcome(setup, no_prompt(setup))
-            else:
+        def advance(images: int) -> None:
+            status.done += images
+            status.sent, status.cost_usd = meter.sent("learn") + meter.sent("score"), meter.cost
+            on_progress(status)
+
+        with ExitStack() as stack:
+            layer, outcome = None, Outcome(setup, no_prompt(setup))
+            if provider is not None:
                 if provider.spec:
                     trust(provider.spec)
-                # Paid replies of a provider without an identity are kept for this folder's run alone.
-                scope = (
-                    f"{folder.out.resolve()} {setup.fingerprint}"
-                    if folder and provider.info.may_cost
-                    else None
-                )
+                # The replies of a provider without an identity are kept for this folder's run alone.
+                scope = f"{folder.out.resolve()} {setup.fingerprint}" if folder else None
                 layer = stack.enter_context(
-                    QueryLayer(provider, meter, rate=self.rate, fresh=fresh and not resumed, scope=scope)
+                    QueryLayer(provider, meter, rate=self.rate, fresh=fresh, scope=scope)
                 )
                 layer.on_progress = advance
                 outcome = learn(setup, layer, folder, lambda loss: setattr(status, "loss", loss))
+            if folder and folder.finished and outcome.cut_short:
+                raise CapReached(f"{' '.join(outcome.notes)} The adapter in {folder.out} is unchanged.")
 
             adapter = _adapter(outcome, layer)
             results = adapter.results
-            results |= self._results(outcome) | _spending(meter, layer, self.plan)
+            results |= self._results(outcome, adapter) | _spending(meter, layer, plan)
             images, logits = outcome.setup.task.train, None
-            if folder:
-                adapter.save(folder.out)
             if test := setup.task.test:
-                status.stage, status.total = (
-                    "testing",
-                    status.done + len(test) * (1 + (outcome.prompted is not None)),
-                )
+                if folder:
+                    adapter.save(folder.out)
+                status.stage = "testing"
+                status.total = status.done + len(test) * (1 + (outcome.prompted is not None))
                 try:
-                    images, logits = test, score_test(outcome, layer, results)
-                except (CapReached, ImagesRejected) as error:
+                    images, logits = score_test(outcome, layer, results)
+                except CapReached as error:
                     results["notes"].append(f"Scoring the test images did not finish. {error}")
-                results |= _spending(meter, layer, self.plan)
-            if folder:
-                adapter.save(folder.out)
-                write_report(folder.out / "report.html", adapter, images, logits, self.command)
+                results |= _spending(meter, layer, plan)
+        if folder:
+            adapter.save(folder.out)
+            write_report(folder.out / "report.html", adapter, images, logits, self.command)
+            folder.finish(budget=plan.budget, test=None if logits is None else setup.test_digest)
         return adapter
 
-    def _results(self, outcome: Outcome) -> dict[str, Any]:
+    def _results(self, outcome: Outcome, adapter: Adapter) -> dict[str, Any]:
         results = estimates(outcome)
         notes = self.notes + outcome.notes
         if outcome.progress and outcome.progress.stopped == "converged":
             notes.append("Training stopped early: more images were no longer helping.")
         if share := results.get("captioned_share"):
             notes.append(f"The prompt writes the local encoder's guess on about {share:.0%} of images.")
-        if results["provider_adds"] is False:
+        if self.setup.provider and not adapter.calls_provider:
+            notes.append(
+                "The provider adds nothing to the local encoder, so this adapter does not call it. "
+                "--provider none gives the same without sending an image."
+            )
+        elif results["provider_adds"] is False:
             notes.append(
                 "On the training images the provider adds nothing measurable to the local encoder. "
                 "--provider none makes an adapter that calls nothing."

@@ -92,6 +92,8 @@ class ProviderSpec:
 
     name: str
     options: Mapping[str, Any] = field(default_factory=dict)
+    #: The names of untyped options, whose values may be secret and so must be given again.
+    withheld: tuple[str, ...] = ()
 
 
 class Provider(ABC):

@@ -50,6 +50,10 @@ def stored_provider(record: ProviderRecord, options: Mapping[str, Any]) -> Provi
         raise AdapterError("This adapter's provider was made in Python. Pass it again, or use --provider.")
     if spec.name not in HARMLESS and not _trust_mark(spec).exists():
         raise UntrustedProvider(spec)
+    if missing := [key for key in spec.withheld if key not in options]:
+        raise AdapterError(
+            f"This adapter does not store its provider's {', '.join(missing)}. Give each with -o."
+        )
     pinned: dict[str, Any] = {}
     if spec.name in HARMLESS and "model" not in options:
         pinned = {key: record.identity[key] for key in ("model", "revision") if key in record.identity}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -103,15 +105,30 @@ def load_provider(name: str, /, **options: Any) -> Provider:
     if price is not None:
         provider.info = replace(provider.info, price=price)
         public["price"] = price
-    provider.spec = ProviderSpec(name, public)
+    withheld = tuple(sorted(options)) if schema is Options else ()
+    if withheld:
+        # Any of them may choose the model.
+        digest = hashlib.sha256(json.dumps(options, sort_keys=True, default=repr).encode()).hexdigest()
+        identity = dict(provider.info.identity) or {"factory": name}
+        provider.info = replace(provider.info, identity=identity | {"options": digest})
+    provider.spec = ProviderSpec(name, public, withheld)
     provider.secrets = (*provider.secrets, *secrets)
+    return provider
+
+
+def as_provider(provider: Provider | str | None) -> Provider | None:
+    if isinstance(provider, str):
+        return None if provider == "none" else load_provider(provider)
+    if provider is not None and not isinstance(provider, Provider):
+        raise UsageError("Give a provider's name, or the result of load_provider(...) or from_function(...).")
     return provider
 
 
 def bind_texts(provider: Provider, texts: Sequence[str]) -> Provider:
     """`provider.with_texts`, keeping what `load_provider` set even if a plugin builds its copy anew."""
     bound = provider.with_texts(texts)
-    bound.info = replace(bound.info, price=provider.info.price)
+    identity = {**provider.info.identity, **bound.info.identity}
+    bound.info = replace(bound.info, identity=identity, price=provider.info.price)
     bound.spec, bound.secrets = provider.spec, provider.secrets
     return bound
 

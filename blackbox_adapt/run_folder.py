@@ -14,6 +14,7 @@ from torch import Tensor
 
 from .errors import AdapterError, UsageError
 from .paths import write_atomically
+from .query.drift import ModelChanged
 
 FORMAT_VERSION = 1
 _OUTPUTS = ("adapter.json", "weights.safetensors", "history.csv", "report.html")
@@ -44,7 +45,7 @@ class RunFolder:
         ]
         if fresh:
             # The same command must resume an interrupted fit, also one that began with --fresh.
-            return not changed and record["fresh"] and not record["finished"]
+            return not changed and record["fresh"]
         if record and changed:
             reason = f"a fit with different {' and '.join(changed)}"
         elif not record and (found := [name for name in _OUTPUTS if (self.out / name).exists()]):
@@ -65,14 +66,24 @@ class RunFolder:
                 f"Another fit is running in {self.out}. Wait for it, or use another --out."
             ) from None
         with lock:
-            if resumed := self.resumes(fresh=fresh):
-                fresh = self._read_record()["fresh"]
-            else:
+            if not (resumed := self.resumes(fresh=fresh)):
                 self._checkpoint.unlink(missing_ok=True)
                 self.spending.unlink(missing_ok=True)
-            self._write_record(fresh=fresh, finished=False)
-            yield resumed
-            self._write_record(fresh=fresh, finished=True)
+                self._write_record(fresh=fresh, finished=None)
+            try:
+                yield resumed
+            except ModelChanged:
+                # Its message sends the user to --fresh, which must then start again.
+                self._write_record(fresh=False, finished=self.finished)
+                raise
+
+    @property
+    def finished(self) -> dict[str, Any] | None:
+        """What `finish` was last told about this run."""
+        return self._read_record().get("finished")
+
+    def finish(self, **facts: Any) -> None:
+        self._write_record(fresh=False, finished=facts)
 
     def save_checkpoint(self, tensors: Mapping[str, Tensor], state: Mapping[str, Any]) -> None:
         copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
@@ -97,7 +108,7 @@ class RunFolder:
             _check_version(record["format_version"], self._record)
             return {key: record[key] for key in ("identity", "fresh", "finished")}
 
-    def _write_record(self, **status: bool) -> None:
+    def _write_record(self, **status: Any) -> None:
         record = {"format_version": FORMAT_VERSION, "identity": self._identity, **status}
         write_atomically(self._record, json.dumps(record, indent=2).encode())
 

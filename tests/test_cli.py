@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from blackbox_adapt import Adapter
 from blackbox_adapt.cli import main
 
-from .servers import KEY, PlainServer
+from .servers import KEY, Faults, PlainServer
 from .servers.fixtures import loopback_only  # noqa: F401
 from .toys import colour_images, colour_provider, write_folder
 
@@ -190,3 +190,46 @@ def test_adapters_of_format_1_predict_as_they_did(name):
     )
     assert [each.label for each in predictions] == expected["labels"]
     assert [each.confidence for each in predictions] == pytest.approx(expected["confidences"], abs=0.01)
+
+
+def test_a_factorys_untyped_options_are_not_forgotten(data):
+    fit = ["fit", "--provider", "tests.toys:shuffled_provider", "--data", data, "--encoder", "none"]
+    fit += ["--method", "none", "--out", "out", "--json"]
+    accuracy = json.loads(run(*fit, "-o", "order=201").stdout)["accuracy"]
+    assert "different provider" in run(*fit, "-o", "order=120").stderr
+    assert "order. Give each with -o" in run("evaluate", "out", "--data", data).stderr
+    assert (
+        json.loads(run("evaluate", "out", "--data", data, "-o", "order=201", "--json").stdout)["accuracy"]
+        == accuracy
+    )
+
+
+def test_a_fit_in_its_own_data_folder_resumes(data, monkeypatch):
+    monkeypatch.chdir(data / "train")
+    for out in ([], [], ["--out", "mine"], ["--out", "mine"]):
+        assert run("fit", *TOY, "--data", ".", "--method", "none", *out).exit_code == 0
+
+
+def test_the_amount_that_the_user_confirms_is_a_cap(data, monkeypatch):
+    questions = []
+    monkeypatch.setattr("blackbox_adapt.cli.options.ask", lambda question, _: questions.append(question))
+    with PlainServer() as server:
+        provider = ["--provider", "http", "-o", f"url={server.url}", "-o", "price=0.01"]
+        run(
+            "fit",
+            *provider,
+            "--data",
+            data,
+            "--encoder",
+            "none",
+            "--method",
+            "none",
+            "--size",
+            32,
+            "--out",
+            "out",
+        )
+        server.faults, server.images = Faults(share=0.8, kinds=(500,)), 0
+        assert run("evaluate", "out", "--data", data, "--fresh").exit_code == 1
+    assert "stops at $0.33" in questions[-1]
+    assert 15 < server.images <= 33

@@ -272,3 +272,25 @@ def test_an_adapter_notices_that_its_model_has_a_new_version():
     adapter.connect(versioned("2"))
     with pytest.raises(BbadaptError, match="fitted to model version 1"):
         adapter.predict(TEST[0][:2])
+
+
+def test_refused_images_cost_only_themselves():
+    def picky(images):
+        rows = zip(images.float().mean((1, 2, 3)).tolist(), colour_logits(images).tolist(), strict=True)
+        return [ProviderError("too dark") if level < 95 else row for level, row in rows]
+
+    test = [*TEST[0], 0 * TEST[0][0]], [*TEST[1], "red"]
+    adapter = fit(colour_provider(picky), TRAIN, test=test, encoder="none", prompt_only=True)
+    assert adapter.results["accuracy"] > 0.7
+    assert any("refused: image" in note for note in adapter.results["notes"])
+    scored = adapter.evaluate(test)
+    assert (scored["accuracy"], scored["images"] + len(scored["refused"])) == (
+        adapter.results["accuracy"],
+        121,
+    )
+    assert scored["refused"]
+
+
+def test_a_learning_curve_that_a_spreadsheet_rewrote_does_no_harm(saved):
+    (saved / "history.csv").write_text("step;images\n0;48\n")
+    assert Adapter.load(saved).classes == CLASSES

@@ -9,7 +9,7 @@ import time
 import pytest
 import torch
 
-from blackbox_adapt import BbadaptError, ProviderError, fit, load_provider
+from blackbox_adapt import BbadaptError, ProviderError, Reply, TransientError, fit, load_provider
 from blackbox_adapt.query.layer import DRIFT_CHECKS
 
 from .servers import Faults, PlainServer
@@ -59,7 +59,6 @@ def test_ten_kills_lose_no_reply_and_end_in_the_same_adapter(tmp_path, monkeypat
     ids=str,
 )
 def test_an_interrupted_fit_ends_in_the_same_adapter(options, failure, tmp_path):
-    # The reserve of a local provider is small, so this one is called remote.
     info = {"host": "127.0.0.1", "max_batch": 8}
     unbroken = fit(colour_provider(**info), TRAIN, out=tmp_path / "unbroken", budget=1500, **options)
     left = {"images": 0}
@@ -136,3 +135,52 @@ def test_a_full_disk_at_a_checkpoint_loses_nothing(tmp_path, monkeypatch):
     unbroken = fit(colour_provider(price=0.001), TRAIN, method="vp", budget=500)
     assert torch.equal(resumed.prompt.weights, unbroken.prompt.weights)
     assert sum(provider.sent) == unbroken.results["images_sent"] + DRIFT_CHECKS
+
+
+def test_a_finished_fit_is_never_replaced_by_a_lesser_one(tmp_path, monkeypatch):
+    provider = colour_provider(name="colours", price=0.001)
+    options = {"method": "vp", "out": tmp_path / "out"}
+    first = fit(provider, TRAIN, budget=1200, **options)
+    before, sent = saved_weights(tmp_path / "out"), sum(provider.sent)
+    assert first.results["prompt_kept"]
+    monkeypatch.setenv("BBADAPT_CACHE_DIR", str(tmp_path / "empty cache"))
+    for budget in (1200, 300):
+        assert fit(provider, TRAIN, budget=budget, **options).results == first.results
+    assert sum(provider.sent) == sent
+    with pytest.raises(BbadaptError, match="finished with a budget of 1,200"):
+        fit(provider, TRAIN, test=colour_images(2, seed=1), budget=300, **options)
+    with pytest.raises(BbadaptError, match="is unchanged"):
+        fit(provider, TRAIN, budget=1210, **options)
+    assert saved_weights(tmp_path / "out") == before
+
+
+def test_an_unnamed_function_is_replayed_and_must_not_have_changed(tmp_path):
+    options = {"method": "vp", "budget": 600, "out": tmp_path}
+    fit(colour_provider(), TRAIN, **options)
+    before, same = saved_weights(tmp_path), colour_provider()
+    fit(same, TRAIN, **options)
+    assert (sum(same.sent), saved_weights(tmp_path)) == (DRIFT_CHECKS, before)
+    with pytest.raises(BbadaptError, match="has changed"):
+        fit(colour_provider(lambda images: -colour_logits(images)), TRAIN, **options)
+
+
+def test_fresh_starts_again_after_the_model_changed_under_a_fresh_run(tmp_path):
+    def upgraded(images):
+        return Reply(colour_logits(images), "1" if sum(provider.sent) < 200 else "2")
+
+    provider = colour_provider(upgraded, name="colours", price=0.001)
+    options = {"method": "vp", "budget": 400, "out": tmp_path, "fresh": True}
+    with pytest.raises(BbadaptError, match="--fresh"):
+        fit(provider, TRAIN, **options)
+    assert fit(provider, TRAIN, **options).manifest.provider.version == "2"
+
+
+def test_one_retry_costs_a_one_pass_budget_one_image(tmp_path):
+    def flaky(images):
+        if len(provider.sent) == 2:
+            raise TransientError("busy")
+        return colour_logits(images)
+
+    provider = colour_provider(flaky, host="127.0.0.1", max_batch=1)
+    results = fit(provider, TRAIN, encoder="none", budget=48).results
+    assert (results["images_sent"], results["images_used"]) == (48, 47)

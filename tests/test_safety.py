@@ -47,12 +47,14 @@ def test_a_prompt_that_only_helps_the_images_that_trained_it_is_dropped():
 
 def test_a_useless_provider_is_named_and_gets_little_of_the_budget():
     provider = colour_provider(noise)
-    results = fit(provider, TRAIN, test=TEST, encoder="pca", budget=10_000).results
+    adapter = fit(provider, TRAIN, test=TEST, encoder="pca", budget=10_000)
+    results = adapter.results
     assert results["provider_adds"] is False
     assert any("--provider none" in note for note in results["notes"])
     assert results["accuracy"] >= results["parts"]["local"]["test"] - 0.03
     assert results["images_saved"] > 5000
     assert sum(provider.sent) - results["test_images_sent"] == 10_000 - results["images_saved"]
+    assert adapter.evaluate(colour_images(2, seed=2))["images_sent"] == 0
 
 
 def test_a_readout_that_cannot_beat_zero_shot_falls_back_to_it():

@@ -54,3 +54,8 @@ def write_folder(folder, images, labels):
 
 def as_tensor(images):
     return torch.from_numpy(np.stack(images))
+
+
+def shuffled_provider(order="012"):
+    """A factory with an untyped option that changes its answers."""
+    return colour_provider(lambda images: colour_logits(images)[:, list(map(int, order))], labels=None)

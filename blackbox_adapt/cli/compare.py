@@ -82,9 +82,11 @@ def command(
         if as_json:
             click.echo(json.dumps({"dry_run": True, "images_sent": 0} | comparison.summary()))
         return
-    shared.confirm_spending(
-        comparison.provider.info, comparison.images_left, max_cost=comparison.max_cost, yes=yes
-    )
+    retries = sum(run.plan.test for run in comparison.runs if not run.result)
+    info, images = comparison.provider.info, comparison.images_left
+    agreed = shared.confirm_spending(info, images, retries=retries, max_cost=comparison.max_cost, yes=yes)
+    if comparison.max_cost is None and agreed is not None:
+        comparison.max_cost = agreed + sum(run.meter.cost or 0.0 for run in comparison.runs)
     try:
         with progress_bar() as show:
             results = comparison.run(on_progress=show)

@@ -16,7 +16,7 @@ from .options import confirm_spending
 def open_adapter(folder: Path, provider: str | None, options: dict[str, str], trust_code: bool) -> Adapter:
     adapter = Adapter.load(folder, trust_code=trust_code)
     record = adapter.manifest.provider
-    if record is None:
+    if record is None or not (adapter.calls_provider or provider):
         return adapter
     # Naming a provider agrees to the options typed with it, and not to those in the adapter.
     if provider and not (record.spec and record.spec.name == provider and provider in HARMLESS):
@@ -34,7 +34,9 @@ def open_adapter(folder: Path, provider: str | None, options: dict[str, str], tr
     return adapter
 
 
-def confirm(adapter: Adapter, images: int, *, max_cost: float | None, yes: bool) -> None:
-    if provider := adapter.connect():
-        affordable(max_cost, provider.info.price)
-        confirm_spending(provider.info, images + DRIFT_CHECKS, max_cost=max_cost, yes=yes)
+def confirm(adapter: Adapter, images: int, *, max_cost: float | None, yes: bool) -> float | None:
+    """The cap that the command runs under."""
+    if not (adapter.calls_provider and (provider := adapter.connect())):
+        return None
+    affordable(max_cost, provider.info.price)
+    return confirm_spending(provider.info, images, retries=images + DRIFT_CHECKS, max_cost=max_cost, yes=yes)

@@ -35,12 +35,15 @@ def command(
 
     opened = open_adapter(adapter, provider, options, trust_code)
     images = opened.load_test(data)
-    confirm(opened, len(images), max_cost=limits["max_cost"], yes=yes)
+    limits["max_cost"] = confirm(opened, len(images), max_cost=limits["max_cost"], yes=yes)
     results = opened.evaluate(images, **limits)
     if as_json:
         click.echo(json.dumps(results))
     else:
         _print_results(results)
+    if refused := results["refused"]:
+        causes = "".join(f"\n  {name}: {cause}" for name, cause in refused.items())
+        raise click.ClickException(f"The score leaves out images that the provider refused:{causes}")
 
 
 def _print_results(results: dict[str, Any]) -> None:

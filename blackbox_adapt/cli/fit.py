@@ -18,7 +18,9 @@ from . import options as shared
 @click.option("--prompt-only", is_flag=True, help="Fit no readout: the provider's own answer is the class.")
 @click.option("--seed", type=click.IntRange(0, 2**32), default=0, help="Fixes the shots and every draw.")
 @click.option(
-    "--out", type=click.Path(path_type=Path), help="The adapter's folder. [default: a new one in runs/]"
+    "--out",
+    type=click.Path(path_type=Path),
+    help="The adapter's folder. [default: in runs/, named after the fit]",
 )
 @click.option("--dry-run", is_flag=True, help="Print the plan and the free local estimate; send nothing.")
 @click.option("--fresh", is_flag=True, help="Start again: replace --out and ask the provider anew.")
@@ -68,7 +70,10 @@ def command(
             click.echo(json.dumps(summary | {"notes": job.notes}))
         return
     if model is not None:
-        shared.confirm_spending(model.info, job.plan.budget + job.plan.test, max_cost=job.max_cost, yes=yes)
+        images = job.plan.budget + job.plan.test
+        job.max_cost = shared.confirm_spending(
+            model.info, images, retries=job.plan.test, max_cost=job.max_cost, yes=yes
+        )
     try:
         with progress_bar() as show:
             results = job.run(out, fresh=fresh, on_progress=show).results

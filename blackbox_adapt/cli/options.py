@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import UsageError
+from ..wording import dollars
 
 if TYPE_CHECKING:
     from ..provider import Provider, ProviderInfo
@@ -107,16 +108,19 @@ def ask(question: str, otherwise: str) -> None:
     click.confirm(f"{question} Go ahead?", abort=True, err=True)
 
 
-def confirm_spending(info: ProviderInfo, images: int, *, max_cost: float | None, yes: bool) -> None:
+def confirm_spending(
+    info: ProviderInfo, images: int, *, retries: int = 0, max_cost: float | None, yes: bool
+) -> float | None:
+    """Ask unless the user has agreed already, and return the cap in dollars: an amount agreed to is one."""
     if not info.may_cost or yes or not images or (max_cost is not None and info.price is not None):
-        return
+        return max_cost
     if info.price is None:
-        ask(
-            f"This sends up to {images:,} images to {info.host}, at an unknown price.",
-            "Pass --yes, or -o price=USD with --max-cost.",
-        )
-    else:
-        ask(
-            f"This sends up to {images:,} images for ${images * info.price:,.2f}.",
-            "Pass --max-cost or --yes.",
-        )
+        more = ", and again any that fail" if retries else ""
+        question = f"This sends up to {images:,} images to {info.host}{more}, at an unknown price."
+        ask(question, "Pass --yes, or -o price=USD with --max-cost.")
+        return max_cost
+    most = math.ceil(100 * (images + retries) * info.price) / 100
+    more = f", and stops at ${most:,.2f} if requests fail and are repeated" if retries else ""
+    question = f"This sends up to {images:,} images for {dollars(images * info.price)}{more}."
+    ask(question, "Pass --max-cost or --yes.")
+    return most

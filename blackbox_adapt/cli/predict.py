@@ -49,7 +49,7 @@ def command(
     if not count:
         raise click.ClickException("No images were found. Check the paths.")
     opened = open_adapter(adapter, provider, options, trust_code)
-    confirm(opened, count, max_cost=limits["max_cost"], yes=yes)
+    limits["max_cost"] = confirm(opened, count, max_cost=limits["max_cost"], yes=yes)
     failures = 0
 
     def reported() -> Iterator[Prediction]:

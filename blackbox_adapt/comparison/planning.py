@@ -12,11 +12,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..errors import UsageError
-from ..fitting import as_provider, plan_fit, require_cap
+from ..fitting import plan_fit, require_cap
 from ..job import Status
 from ..paths import write_atomically
 from ..provider import Provider
 from ..query.meter import affordable
+from ..registry import as_provider
 from ..wording import dollars
 from .contenders import PAPER_METHODS, contenders
 from .run import Run

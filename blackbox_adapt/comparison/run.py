@@ -78,17 +78,11 @@ class Run:
     ) -> None:
         """Run or resume the fit. `max_cost` covers what it has spent already."""
         job, folder = replace(plan_fit(provider, **self.options), max_cost=max_cost), self._folder
-        # The meter skips what the cache answers, which would flatter whichever method comes later.
-        checkpoint = folder.load_checkpoint()
-        images = earlier = checkpoint[1]["used"] if checkpoint else 0
 
-        def count(status: Status) -> None:
-            nonlocal images
-            if status.stage == "learning":
-                images = earlier + status.done
+        def show(status: Status) -> None:
             on_progress(replace(status, stage=f"{title}, {status.stage}"))
 
-        results = job.run(folder.out, on_progress=count).results
+        results = job.run(folder.out, on_progress=show).results
         if any(part["test"] is None for part in results["parts"].values()):
             # The job's last note says what ended the scoring.
             raise BbadaptError(f"{title}: {results['notes'][-1]}")
@@ -96,7 +90,8 @@ class Run:
             "method": self.name,
             "seed": self.seed,
             "budget": self.options["budget"] or self.plan.budget,
-            "images": images,
+            # What the meter counts would flatter whichever method finds the cache filled.
+            "images": results["images_used"],
             **{key: results[key] for key in ("accuracy", "zero_shot_accuracy", "prompt_kept", "test")},
             "notes": results["notes"][len(job.notes) :],
         }

@@ -102,10 +102,17 @@ def _subfolders(folder: Path) -> list[str]:
     return [entry.name for entry in _entries(folder) if entry.is_dir()]
 
 
+def _holds_fits(folder: Path) -> bool:
+    """Whether it is a fit's output, or the default home of those, which may well lie beside the classes."""
+    pattern = "*/run/run.json" if folder.name in ("runs", "comparison") else "run/run.json"
+    return any(folder.glob(pattern))
+
+
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             kept = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _CLUTTER]
     except OSError as error:
         raise DataError(f"cannot list {folder}: {error.strerror}") from None
+    kept = [entry for entry in kept if not (entry.is_dir() and _holds_fits(Path(entry.path)))]
     return sorted(kept, key=lambda entry: natural_key(entry.name))

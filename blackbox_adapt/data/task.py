@@ -31,6 +31,10 @@ class LabelledImages:
     def __len__(self) -> int:
         return len(self.names)
 
+    def take(self, rows: list[int]) -> "LabelledImages":
+        names = [self.names[row] for row in rows]
+        return LabelledImages(self.pixels[rows], self.targets[rows], names, self.classes)
+
     def digests(self) -> list[str]:
         """A short fingerprint of each image's pixels."""
         return _digests(self.pixels)

@@ -1,5 +1,6 @@
 """The first pass over the training images, which also finds a provider that is not working."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
@@ -22,21 +23,17 @@ def clean_pass(setup: Setup, layer: QueryLayer, notes: list[str]) -> tuple[Setup
     train = setup.task.train
     order = spread(torch.arange(len(train)), train.targets, generator(setup.seed, "opening"))
     try:
-        opening = ask_named(layer, train, order[:_OPENING])
+        opening = _ask_named(layer, train, order[:_OPENING])
         _check_reaction(layer, opening, setup.size)
-        rest = [ask_named(layer, train, order[_OPENING:])] if len(order) > _OPENING else []
+        rest = [_ask_named(layer, train, order[_OPENING:])] if len(order) > _OPENING else []
     except CapReached:
-        rows = torch.tensor(
-            [row for row in range(len(train)) if not layer.uncached(train.pixels[row : row + 1])]
-        )
-        if not len(rows) or len(train.targets[rows].unique()) < len(train.classes):
+        rows = _send_what_fits(layer, train, order)
+        if len(train.targets[rows].unique()) < len(train.classes):
             raise
         notes.append(
             f"The cap was reached after {len(rows)} of {len(train)} training images; only those are used."
         )
-        train = LabelledImages(
-            train.pixels[rows], train.targets[rows], [train.names[r] for r in rows], train.classes
-        )
+        train = train.take(rows)
         plan = replace(setup.plan, training=0, final_pass=0)
         smaller = replace(
             setup, task=replace(setup.task, train=train), features=setup.features[rows], plan=plan
@@ -46,7 +43,19 @@ def clean_pass(setup: Setup, layer: QueryLayer, notes: list[str]) -> tuple[Setup
     return setup, replies[back] if isinstance(replies, Tensor) else [replies[row] for row in back]
 
 
-def ask_named(layer: QueryLayer, images: LabelledImages, rows: Tensor) -> Replies:
+def _send_what_fits(layer: QueryLayer, train: LabelledImages, order: Tensor) -> list[int]:
+    """Use up the cap, spread over the classes, and return the rows that have replies."""
+
+    def lacking() -> list[int]:
+        return [row for row in order.tolist() if layer.uncached(train.pixels[row : row + 1])]
+
+    if rows := lacking()[: layer.meter.room("learn")]:
+        with suppress(CapReached):
+            _ask_named(layer, train, torch.tensor(rows))
+    return sorted(set(order.tolist()) - set(lacking()))
+
+
+def _ask_named(layer: QueryLayer, images: LabelledImages, rows: Tensor) -> Replies:
     try:
         return layer.ask(images.pixels[rows])
     except ImagesRejected as error:
@@ -61,8 +70,7 @@ def _check_reaction(layer: QueryLayer, replies: Replies, size: int) -> None:
     if not _all_alike(replies):
         return
     cards = to_pixels(calibration_cards(size))
-    room = layer.meter.room("learn")
-    if (room is not None and room < len(cards)) or _all_alike(join([replies, layer.ask(cards)])):
+    if _all_alike(join([replies, layer.ask(cards)])):
         raise ProviderError(
             "The provider's scores never react to the image: every image got the same reply. "
             "Check the model, its input format, and which part of the reply is read."

@@ -5,18 +5,29 @@ from torch import Tensor
 
 from ..preprocessor import apply_prompt
 from ..prompts import Prompt
-from ..query.layer import QueryLayer
+from ..query.layer import ImagesRejected, QueryLayer
 from ..scores import ScoreSpace
 from .examples import Examples
 
 
 class Scorer:
-    """Counts the images asked about, cached or not, so that a replay takes the same decisions."""
+    """Counts the images asked about, cached or not, so that a replay takes the same decisions.
+
+    If `replayable`, perturbed images are cached too, so that a resumed run is not charged for them twice.
+    """
 
     def __init__(
-        self, layer: QueryLayer, space: ScoreSpace, examples: Examples, *, allowance: int, keep: int
-    ):
-        self._layer, self._space, self._examples, self._keep = layer, space, examples, keep
+        self,
+        layer: QueryLayer,
+        space: ScoreSpace,
+        examples: Examples,
+        *,
+        allowance: int,
+        keep: int,
+        replayable: bool,
+    ) -> None:
+        self._layer, self._space, self._examples = layer, space, examples
+        self._keep, self._replayable = keep, replayable
         self.allowance = allowance
         self.used = 0
 
@@ -30,11 +41,17 @@ class Scorer:
         return self._ask(pixels, recurring=True)
 
     def perturbed(self, pixels: Tensor) -> Tensor:
-        """Log scores, on their device, of images that will not be seen again."""
-        return self._ask(pixels, recurring=False).to(pixels.device)
+        """Log scores, on their device, of images that only a replay would send again."""
+        return self._ask(pixels, recurring=self._replayable).to(pixels.device)
 
     @torch.no_grad()
     def _ask(self, pixels: Tensor, *, recurring: bool) -> Tensor:
-        scores = self._space(self._layer.ask(pixels, keep=self._keep, recurring=recurring))
+        try:
+            scores = self._space(self._layer.ask(pixels, keep=self._keep, recurring=recurring))
+        except ImagesRejected as error:
+            # A filter may refuse a darkened or inverted image. That reads as an answer that says nothing.
+            scores = torch.zeros(len(pixels), len(self._space.labels))
+            if rows := [row for row in range(len(pixels)) if row not in error.errors]:
+                scores[rows] = self._space(error.replies).cpu()
         self.used += len(pixels)
         return scores

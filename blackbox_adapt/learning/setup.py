@@ -73,6 +73,11 @@ class Setup:
         }
 
     @property
+    def test_digest(self) -> str | None:
+        test = self.task.test
+        return _digest([test.digests(), test.targets.tolist()]) if test else None
+
+    @property
     def fingerprint(self) -> str:
         return _digest(self.identity)[:8]
 

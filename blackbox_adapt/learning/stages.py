@@ -15,7 +15,7 @@ from ..metrics import accuracy
 from ..preprocessor import apply_prompt
 from ..prompts import GatedPrompt, NoPrompt, Prompt, PromptShape
 from ..prompts.captions import draw_captions
-from ..query.layer import QueryLayer
+from ..query.layer import ImagesRejected, QueryLayer
 from ..readouts.stack import earns_its_place
 from ..run_folder import RunFolder
 from .clean_pass import clean_pass
@@ -45,6 +45,8 @@ class Outcome:
     images_per_second: float | None = None
     #: The images that learning asked about, whether they were sent or cached.
     images_used: int = 0
+    #: Whether a pass could not be finished, so that this is less than the plan would have given.
+    cut_short: bool = False
 
     @property
     def final(self) -> Reading | None:
@@ -60,11 +62,18 @@ def learn(
 ) -> Outcome:
     notes: list[str] = []
     started = time.perf_counter()
-    setup, replies = clean_pass(setup, layer, notes)
+    planned = setup
+    setup, replies = clean_pass(planned, layer, notes)
     speed = len(replies) / (time.perf_counter() - started)
     clean = read(setup, replies)
     outcome = Outcome(
-        setup, no_prompt(setup), notes, clean, images_per_second=speed, images_used=len(replies)
+        setup,
+        no_prompt(setup),
+        notes,
+        clean,
+        images_per_second=speed,
+        images_used=len(replies),
+        cut_short=setup is not planned,
     )
     settings, plan, targets = setup.settings, setup.plan, setup.targets
     if not plan.training:
@@ -75,9 +84,10 @@ def learn(
         return outcome
 
     prompt, examples = _new_prompt(setup)
-    scorer = Scorer(
-        layer, clean.space, examples, allowance=plan.training, keep=plan.final_pass + plan.final_reserve
-    )
+    # On a GPU, hashing each image would cost more than scoring it.
+    replayable = folder is not None and layer.provider.info.device == "cpu"
+    keep = plan.final_pass + plan.final_reserve
+    scorer = Scorer(layer, clean.space, examples, allowance=plan.training, keep=keep, replayable=replayable)
     objective = (
         FixedObjective(clean.mapping.readout)
         if clean.mapping
@@ -103,10 +113,9 @@ def learn(
     try:
         prompted = read(setup, layer.ask(pixels), clean)
         outcome.images_used += len(pixels)
-    except CapReached:
-        notes.append(
-            "Retries used up the cap before the prompt could be checked. A higher cap continues this run."
-        )
+    except (CapReached, ImagesRejected) as error:
+        notes.append(f"The prompt could not be checked. {error}")
+        outcome.cut_short = True
         if settings.guarded or settings.readout or clean.mapping is None:
             return outcome
         prompted = clean

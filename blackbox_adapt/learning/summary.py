@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..adapter import answered
+from ..data import LabelledImages
+from ..data.listing import some
 from ..encoders.cache import cached_features
 from ..metrics import accuracy, evaluation
 from ..preprocessor import apply_prompt
 from ..prompts import GatedPrompt
-from ..query.layer import QueryLayer
+from ..query.layer import ImagesRejected, QueryLayer
 from ..readouts.ridge import judged_weights
 from ..readouts.stack import Stack, earns_its_place
 from ..scores import Replies
@@ -84,30 +88,38 @@ def estimates(outcome: Outcome) -> dict[str, Any]:
 
 
 @torch.no_grad()
-def score_test(outcome: Outcome, layer: QueryLayer | None, results: dict[str, Any]) -> Tensor:
-    """Add the test figures to `results`, and return the adapter's logits."""
+def score_test(
+    outcome: Outcome, layer: QueryLayer | None, results: dict[str, Any]
+) -> tuple[LabelledImages, Tensor]:
+    """Add the test figures to `results`, and return the images that the adapter answered, with its logits."""
     setup, prompt, test = outcome.setup, outcome.prompt, outcome.setup.task.test
     assert test is not None
     features = cached_features(setup.encoder, test.pixels, exact=prompt.reads_features)
-    replies: dict[bool, Replies] = {}
-    logits = {}
+
+    @cache
+    def ask(prompted: bool) -> tuple[Replies, dict[int, str]]:
+        assert layer is not None
+        device = layer.provider.info.device
+        pixels = (
+            apply_prompt(prompt, test.pixels, prompt.context(features), device) if prompted else test.pixels
+        )
+        try:
+            return layer.ask(pixels, account="score"), {}
+        except ImagesRejected as error:
+            names = some([test.names[row] for row in error.errors])
+            results["notes"].append(f"The score leaves out test images that the provider refused: {names}")
+            return error.replies, error.errors
+
     # The adapter goes first: if the cap ends the scoring, that is the figure to have.
     for name, part in reversed(_parts(outcome).items()):
-        scores = torch.zeros(len(test), 0)
-        if part.reading and layer:
-            if part.prompted not in replies:
-                pixels = (
-                    apply_prompt(prompt, test.pixels, prompt.context(features), layer.provider.info.device)
-                    if part.prompted
-                    else test.pixels
-                )
-                replies[part.prompted] = layer.ask(pixels, account="score")
-            scores = part.reading.space(replies[part.prompted])
-        logits[name] = part.stack.readout(scores, features)
-        results["parts"][name]["test"] = accuracy(logits[name], test.targets)
+        replies, refused = ask(part.prompted) if part.reading else (torch.zeros(len(test), 0), {})
+        images, rows = answered(test, refused), [row for row in range(len(test)) if row not in refused]
+        logits = part.stack.readout(part.reading.space(replies) if part.reading else replies, features[rows])
+        results["parts"][name]["test"] = accuracy(logits, images.targets)
         if name == "adapter":
-            results["test"] = evaluation(logits[name], test.targets, test.classes)
+            scored = images, logits
+            results["test"] = evaluation(logits, images.targets, test.classes)
             results["accuracy"] = results["test"]["accuracy"]
         elif name == "zero_shot":
             results["zero_shot_accuracy"] = results["parts"][name]["test"]
-    return logits["adapter"]
+    return scored

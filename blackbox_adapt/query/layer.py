@@ -46,7 +46,7 @@ class QueryLayer:
         self.on_progress: Callable[[int], object] | None = None
         self._info = info = provider.info
         self._free = not (info.remote or info.may_cost)
-        self._drift_checked = self._free
+        self._drift_checked = self._free and bool(info.identity)
         self._progress_lock = threading.Lock()
         self._reader = Reader(info)
         with ExitStack() as stack:
