@@ -30,8 +30,9 @@ METHODS: dict[str, dict[str, Any]] = {
         "distribution": "segmented",
         "batch_size": 4,
         "radius": 0.01,
-        "step_size": 0.001,
-        "strength": 0.4,
+        "step_size": 0.0003,
+        "strength": 2.0,
+        "temperature": 3.0,
     },
     "bar": {
         "prompt": "program",

@@ -5,6 +5,9 @@ import random
 
 import pytest
 import torch
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
+from torch.nn.functional import cross_entropy
 
 from blackbox_adapt import Adapter, BbadaptError, ProviderError, Reply, fit, load_provider, plan_fit
 from blackbox_adapt.components import make_prompt
@@ -294,3 +297,23 @@ def test_refused_images_cost_only_themselves():
 def test_a_learning_curve_that_a_spreadsheet_rewrote_does_no_harm(saved):
     (saved / "history.csv").write_text("step;images\n0;48\n")
     assert Adapter.load(saved).classes == CLASSES
+
+
+def test_blackvip_lowers_the_loss_of_a_real_classifier_on_real_digits():
+    """A model of the plain digits, shown washed-out ones."""
+    digits = load_digits()
+    model = LogisticRegression(max_iter=200).fit(digits.data[200:] / 16, digits.target[200:])
+
+    def logits(images):
+        small = torch.nn.functional.avg_pool2d(images.float().mean(3) / 255, 4)
+        return torch.from_numpy(model.decision_function(small.flatten(1).double().numpy()))
+
+    pale = (110 + 9 * digits.images[:60]).astype("uint8")[..., None].repeat(3, 3).repeat(4, 1).repeat(4, 2)
+    provider = colour_provider(logits, labels=None)
+    data = list(pale), [str(label) for label in digits.target[:60]]
+    adapter = fit(provider, data, method="blackvip", encoder="pca", budget=700)
+    images, targets = torch.from_numpy(pale), torch.from_numpy(digits.target[:60])
+    before, after = (
+        cross_entropy(logits(each), targets) for each in (images, adapter.preprocessor()(images))
+    )
+    assert after < before - 0.01

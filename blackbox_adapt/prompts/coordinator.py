@@ -31,6 +31,18 @@ class _Decoder(nn.Module):
             channels = narrowed
         self.paint = nn.ConvTranspose2d(channels, 3, 2, stride=2, bias=False)
 
+    @torch.no_grad()
+    def start_neutral(self) -> None:
+        """Paint nothing, and smoothly once it learns: random upsampling kernels can only paint speckle."""
+        self.paint.weight.zero_()
+        for layer in self.stages.modules():
+            if isinstance(layer, nn.ConvTranspose2d):
+                layer.weight.copy_(layer.weight[..., :1, :1].clone())
+        # A steady level in the last features makes plain changes of colour the first thing to be learned.
+        last = self.stages.get_submodule(str(len(self.stages) - 2))
+        last.get_parameter("weight").fill_(0.5)
+        last.get_parameter("bias").fill_(1.5)
+
     def forward(self, features: Tensor) -> Tensor:
         seed = torch.cat([self.trigger.expand(features.shape[0], -1), features], 1)
         return self.paint(self.stages(seed.view(-1, self.channels, _SEED_SIDE, _SEED_SIDE)))
@@ -45,8 +57,7 @@ class Coordinator(Prompt):
         self.gain = settings.strength * PAPER_UNIT
         self.decoder = _Decoder(shape.features)
         if settings.start == "neutral":
-            # A random last layer covers the image in noise, which training must first undo.
-            nn.init.zeros_(self.decoder.paint.weight)
+            self.decoder.start_neutral()
 
     def render(self, code: Tensor, images: Tensor, context: Tensor) -> Tensor:
         named = dict(self.decoder.named_parameters())
