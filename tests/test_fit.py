@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 from sklearn.datasets import load_digits
-from sklearn.linear_model import LogisticRegression
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch.nn.functional import cross_entropy
 
 from blackbox_adapt import Adapter, BbadaptError, ProviderError, Reply, fit, load_provider, plan_fit
@@ -300,15 +300,24 @@ def test_a_learning_curve_that_a_spreadsheet_rewrote_does_no_harm(saved):
 
 
 def test_blackvip_lowers_the_loss_of_a_real_classifier_on_real_digits():
-    """A model of the plain digits, shown washed-out ones."""
+    """A model of the plain digits, shown overexposed ones."""
     digits = load_digits()
-    model = LogisticRegression(max_iter=200).fit(digits.data[200:] / 16, digits.target[200:])
+    model = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.05).fit(
+        digits.data[200:] / 16, digits.target[200:]
+    )
 
     def logits(images):
         small = torch.nn.functional.avg_pool2d(images.float().mean(3) / 255, 4)
         return torch.from_numpy(model.decision_function(small.flatten(1).double().numpy()))
 
-    pale = (110 + 9 * digits.images[:60]).astype("uint8")[..., None].repeat(3, 3).repeat(4, 1).repeat(4, 2)
+    pale = (
+        (100 + 16 * digits.images[:60])
+        .clip(0, 255)
+        .astype("uint8")[..., None]
+        .repeat(3, 3)
+        .repeat(4, 1)
+        .repeat(4, 2)
+    )
     provider = colour_provider(logits, labels=None)
     data = list(pale), [str(label) for label in digits.target[:60]]
     adapter = fit(provider, data, method="blackvip", encoder="pca", budget=700)
@@ -316,4 +325,4 @@ def test_blackvip_lowers_the_loss_of_a_real_classifier_on_real_digits():
     before, after = (
         cross_entropy(logits(each), targets) for each in (images, adapter.preprocessor()(images))
     )
-    assert after < before - 0.01
+    assert after < 0.95 * before
