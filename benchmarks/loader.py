@@ -1,4 +1,4 @@
-"""Time and memory of the loader, on images that it makes. Run: python benchmarks/loader.py"""
+"""Time and memory of the loader, on images that it makes. Run: python -m benchmarks.loader"""
 
 import io
 import multiprocessing

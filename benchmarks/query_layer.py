@@ -1,6 +1,6 @@
 """The query layer's use of a rate limit, its concurrency, and its cost for each image.
 
-python benchmarks/query_layer.py [--quick] [--only http|overhead]
+python -m benchmarks.query_layer [--quick] [--only http|overhead]
 """
 
 import argparse
