@@ -48,7 +48,8 @@ def measure(*arguments: object) -> str:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise click.ClickException(f"{arguments} failed.")
-    return f"{time.perf_counter() - started:.1f} s, {usage.ru_maxrss >> (20 if sys.platform == 'darwin' else 10)} MB"
+    megabytes = usage.ru_maxrss >> (20 if sys.platform == "darwin" else 10)
+    return f"{time.perf_counter() - started:.1f} s, {megabytes} MB"
 
 
 def column(classes: int, shots: int, scored: int) -> Iterator[tuple[str, str]]:
