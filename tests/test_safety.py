@@ -98,10 +98,10 @@ def test_confidences_are_calibrated_whatever_the_providers_are(boldness):
 
 def test_a_rare_class_is_still_predicted():
     images, labels = colour_images(60)
-    rows = [*range(120), 120, 121, 122]
+    rows = range(57, 180)
     train = [images[row] for row in rows], [labels[row] for row in rows]
-    results = fit(colour_provider(), train, test=TEST, method="none", encoder="pca").results
-    assert results["test"]["per_class"]["red"]["sensitivity"] > 0.6
+    results = fit(colour_provider(labels=None), train, test=TEST, method="none", encoder="none").results
+    assert results["test"]["per_class"]["blue"]["sensitivity"] > 0.6
 
 
 @pytest.mark.parametrize(("classes", "shots"), [(2, 8), (200, 3), (200, 1)])
