@@ -162,10 +162,10 @@ class Adapter:
             # One call that the cap cannot cover sends nothing; several would pay for a part of a score.
             room = layer.meter.room("score") if layer else None
             tight = room is not None and room < len(images)
-            for pixels in images.pixels.split(len(images) if tight else _batch_size(layer)):
-                logits, rejected = self._classify(pixels, layer)
-                done = sum(len(part) for part in parts) + len(refused)
-                refused |= {done + row: cause for row, cause in rejected.items()}
+            size = len(images) if tight else _batch_size(layer)
+            for start in range(0, len(images), size):
+                logits, rejected = self._classify(images.pixels[start : start + size], layer)
+                refused |= {start + row: cause for row, cause in rejected.items()}
                 parts.append(logits)
             return evaluation(torch.cat(parts), answered(images, refused).targets, self.classes) | {
                 "refused": {images.names[row]: cause for row, cause in refused.items()},

@@ -43,11 +43,11 @@ class Run:
     ) -> Run:
         setup, budget = job.setup, options["budget"]
         assert setup.provider is not None
-        if not (test := setup.task.test):
+        if not setup.task.test:
             raise UsageError("Methods are compared on test images, and there are none. Add --test.")
         folder_name = f"{name}-{budget or 'default'}-seed{setup.seed}-{setup.fingerprint}"
         # A higher cap reopens a fit, in case retries had ended it early.
-        key = hashlib.sha256(repr((test.digests(), test.targets.tolist(), job.plan, max_cost)).encode())
+        key = hashlib.sha256(repr((setup.test_digest, job.plan, max_cost)).encode())
         run = cls(name, options, job.plan, setup.provider.info.price, root, folder_name, key.hexdigest())
         if root and job.resumes(root / folder_name):
             with suppress(FileNotFoundError, ValueError, KeyError, TypeError):

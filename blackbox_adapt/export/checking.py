@@ -36,7 +36,7 @@ def check(adapter: Adapter, preprocessor: Callable[..., Tensor], readout: Callab
     for images in (cards[:1, :size, :size].contiguous(), cards[:, : size // 2 + 3].contiguous()):
         resized = Resize(size)(images)
         features = adapter.encoder.extract(resized, exact=True)
-        expected = apply_prompt(prompt, resized, prompt.context(features)).cpu()
+        expected = apply_prompt(prompt, resized, prompt.context(features))
         close.append(((preprocessor(images).int() - expected).abs() <= 1).double().mean())
         scores = _scores(record.space, len(images)) if record else torch.zeros(len(images), 0)
         logits = adapter.readout(record.space(scores) if record else scores, features)

@@ -72,7 +72,7 @@ class Setup:
             "settings": _digest([self.settings.model_dump(), self.seed, asdict(self.encoder.spec)]),
         }
 
-    @property
+    @cached_property
     def test_digest(self) -> str | None:
         test = self.task.test
         return _digest([test.digests(), test.targets.tolist()]) if test else None

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from ..errors import ProviderError
 from ..provider import ProviderInfo
+from ..scores import Replies
 
 #: One image's reply: float32 scores in the order of the labels, or scores by label.
 Row: TypeAlias = np.ndarray | dict[str, float]
-Replies: TypeAlias = Tensor | list[dict[str, float]]
 #: One request's reply. A tensor stays whole, so that it need not leave its device.
 Batch: TypeAlias = Tensor | list[Row | ProviderError]
 

@@ -35,7 +35,7 @@ def examples(adapter: Adapter, images: LabelledImages) -> list[dict[str, Any]]:
     features = torch.zeros(count, 0)
     if prompt.reads_features:
         features = adapter.encoder.extract(originals, exact=True)
-    prompted = apply_prompt(prompt, originals, prompt.context(features)).cpu()
+    prompted = apply_prompt(prompt, originals, prompt.context(features))
     changes = prompted.float() - originals
     # One scale for all, so that a faint prompt shows and the examples can be compared.
     reach = changes.abs().max().clamp(min=1)
