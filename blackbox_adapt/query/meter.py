@@ -12,7 +12,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from filelock import FileLock
+import portalocker
 
 from ..errors import AdapterError, BbadaptError, CapReached, UsageError
 from ..paths import write_atomically
@@ -65,7 +65,6 @@ class Meter:
         self._unpriced = 0
         self._seen: bytes | None = None
         self._lock = threading.Lock()
-        self._file_lock = None if path is None else FileLock(f"{path}.lock")
         with self._current():
             pass  # A damaged record is refused at once.
 
@@ -138,17 +137,22 @@ class Meter:
     def _current(self, writing: bool = False) -> Iterator[None]:
         """Hold the record, up to date with other processes. No file is made before the first charge."""
         with self._lock:
-            if self._path is None or self._file_lock is None or not (writing or self._changed(self._path)):
+            if self._path is None or not (writing or self._changed(self._path)):
                 yield
                 return
-            with self._file_lock.acquire(poll_interval=0.001):
+            if self._seen is None:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+            # Taken for every request, where a FileLock would cost as much as the rest of the query layer.
+            with Path(f"{self._path}.lock").open("ab", buffering=0) as lock:
+                portalocker.lock(lock, portalocker.LOCK_EX)
                 if not self._path.exists():
                     write_atomically(self._path, self._encode())
-                self._decode(self._path.read_bytes())
+                if (content := self._path.read_bytes()) != self._seen:
+                    self._decode(content)
                 yield
 
     def _changed(self, path: Path) -> bool:
-        """Whether another meter has written. The file lock costs far more than this read."""
+        """Whether another meter has written."""
         return path.exists() and path.read_bytes() != self._seen
 
     def _encode(self) -> bytes:
