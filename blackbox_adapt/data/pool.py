@@ -1,4 +1,4 @@
-"""Decoding in threads, in order, a bounded distance ahead of the reader."""
+"""Decoding or encoding in threads, in order, a bounded distance ahead of the reader."""
 
 import os
 from collections import deque
@@ -25,7 +25,7 @@ def map_images(work: Callable[[Any], T], items: Iterable[Item]) -> Iterator[tupl
             return DataError(str(error))  # without the traceback, whose frames hold the pixels
 
     pending: deque[tuple[Item, Future[T | DataError]]] = deque()
-    pool = ThreadPoolExecutor(_WORKERS, thread_name_prefix="bbadapt-decode")
+    pool = ThreadPoolExecutor(_WORKERS, thread_name_prefix="bbadapt-images")
     try:
         for item in items:
             pending.append((item, pool.submit(attempt, _fetch(item.source))))

@@ -14,7 +14,10 @@ from torch import Tensor
 
 from ..adapter import Adapter
 from ..data import stream_images
+from ..data.listing import Item
+from ..data.pool import map_images
 from ..data.stream import list_images
+from ..errors import DataError
 from ..paths import write_atomically
 
 #: The PNG text that tells which source a file came from: a digest, so that no path travels with it.
@@ -41,20 +44,24 @@ def write_prompted(adapter: Adapter, paths: Sequence[str | Path], out: Path) -> 
     manifest, preprocessor = adapter.manifest, adapter.preprocessor()
     # One at a time, so that no rounding depends on the other images.
     batches = stream_images(sources, size=manifest.size, depth=manifest.depth, batch_size=1, exact=True)
-    for item, batch in zip(items, batches, strict=True):
-        if batch.errors:
-            yield Written(item.name, None, batch.errors[0])
-            continue
-        with torch.no_grad():
-            pixels = preprocessor(batch.pixels)[0]
-        mark = hashlib.sha256(os.fsencode(Path(item.source).resolve())).hexdigest()[:32]
-        try:
-            path = names.choose(item.source, mark)
-            write_atomically(path, _png(pixels, mark))
-        except OSError as error:
-            yield Written(item.name, None, f"cannot be written to {out} ({error.strerror})")
-        else:
-            yield Written(item.name, path)
+
+    def outputs() -> Iterator[Item]:
+        for item, batch in zip(items, batches, strict=True):
+            if batch.errors:
+                yield Item(item.name, DataError(batch.errors[0]))
+                continue
+            with torch.no_grad():
+                pixels = preprocessor(batch.pixels)[0]
+            mark = hashlib.sha256(os.fsencode(Path(item.source).resolve())).hexdigest()[:32]
+            yield Item(item.name, (names.choose(item.source, mark), pixels, mark))
+
+    # Compressing and waiting for the disk take most of the time, and threads can share both.
+    for item, result in map_images(_save, outputs()):
+        yield (
+            Written(item.name, None, str(result))
+            if isinstance(result, DataError)
+            else Written(item.name, result)
+        )
 
 
 class _Names:
@@ -104,17 +111,24 @@ def _file_id(path: Path) -> tuple[int, int] | None:
 
 
 def _mark_of(path: Path) -> str | None:
-    if not path.is_file():
-        return None
     try:
+        if not path.is_file():
+            return None
         with PngImagePlugin.PngImageFile(path) as image:
             return image.info.get(_SOURCE_KEY)
     except (OSError, SyntaxError, ValueError):
         return None
 
 
-def _png(pixels: Tensor, mark: str) -> bytes:
+def _save(output: tuple[Path, Tensor, str] | DataError) -> Path:
+    if isinstance(output, DataError):
+        raise output
+    path, pixels, mark = output
     file, text = io.BytesIO(), PngImagePlugin.PngInfo()
     text.add_text(_SOURCE_KEY, mark)
-    Image.fromarray(pixels.numpy()).save(file, "PNG", pnginfo=text)
-    return file.getvalue()
+    Image.fromarray(pixels.numpy()).save(file, "PNG", pnginfo=text, compress_level=1)
+    try:
+        write_atomically(path, file.getvalue())
+    except OSError as error:
+        raise DataError(f"cannot be written to {path.parent} ({error.strerror})") from None
+    return path
