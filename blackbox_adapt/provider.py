@@ -117,6 +117,9 @@ class Provider(ABC):
         taken as unknown and low.
         """
 
+    def expect(self, images: int) -> None:  # noqa: B027
+        """Told that up to `images` are about to come, in case it can prepare for a long run."""
+
     @property
     def scores_text(self) -> bool:
         """Whether it scores any text that `with_texts` gives it."""

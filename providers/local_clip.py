@@ -40,6 +40,9 @@ class LocalClip(Provider):
         bound.info = self._model.runner.info({"texts": list(texts)}, kind="logits", labels=tuple(texts))
         return bound
 
+    def expect(self, images: int) -> None:
+        self._model.runner.expect(images)
+
     def predict(self, images: Tensor) -> Tensor:
         if self._texts is None:
             raise ProviderError("local-clip has no texts to score. Call with_texts(texts) first.")

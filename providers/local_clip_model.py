@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import safetensors.torch
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer
 
 from blackbox_adapt.errors import UsageError
@@ -58,9 +58,8 @@ class ClipModel:
     def _encode(self, texts: list[str]) -> Tensor:
         tokenizer = self._checkpoint.load(AutoTokenizer)
         config = self._checkpoint.config
-        for name, part in self._model.named_children():
-            if name.startswith("text"):
-                part.to(self.runner.device, self.runner.dtype)
+        tower = nn.ModuleList(part for name, part in self._model.named_children() if name.startswith("text"))
+        tower.to(self.runner.device, self.runner.dtype)
         # SigLIP reads its last position, and was trained on lower case padded in full and unmasked.
         siglip = config.model_type.startswith("siglip")
         rows = []
@@ -75,6 +74,7 @@ class ClipModel:
                 return_tensors="pt",
             )
             rows.append(self._model.get_text_features(**tokens.to(self.runner.device)).pooler_output)
+        tower.cpu()  # Its memory on a GPU is better spent on images.
         return F.normalize(torch.cat(rows).float()).cpu()
 
     def _embed_images(self, images: Tensor) -> Tensor:

@@ -48,6 +48,9 @@ class LocalClassifier(Provider):
         kind = "logits" if self._whole else "confidences" if self._independent else "probabilities"
         self.info = self._run.info(cut, kind=kind, labels=self._labels)
 
+    def expect(self, images: int) -> None:
+        self._run.expect(images)
+
     def predict(self, images: Tensor) -> RawScores:
         logits = self._run(images)
         if self._whole:

@@ -46,6 +46,11 @@ class Int8Linear(nn.Module):
         return torch.addcmul(self.bias, product, step, out=product)
 
 
+def agree(outputs: Tensor, expected: Tensor) -> bool:
+    """Whether a faster way of running a model gives its N x D outputs, but for rounding."""
+    return bool(F.cosine_similarity(outputs, expected).mean() > 0.995)
+
+
 def quantise(model: nn.Module, sample: Tensor) -> bool:
     """Switch `model` to int8 in place if that leaves its output on `sample` nearly unchanged.
 
@@ -69,7 +74,7 @@ def quantise(model: nn.Module, sample: Tensor) -> bool:
     layers = {name: layer for name, layer in layers.items() if layer in peaks}
     for name, layer in layers.items():
         model.set_submodule(name, Int8Linear(layer, peaks[layer]))
-    if layers and F.cosine_similarity(model(sample).float(), expected).mean() > 0.995:
+    if layers and agree(model(sample).float(), expected):
         return True
     for name, layer in layers.items():
         model.set_submodule(name, layer)

@@ -14,5 +14,5 @@ class LocalOptions(Options):
     precision: Literal["auto", "float32", "half", "int8"] = Field(
         "auto", description="auto takes the fastest that the hardware has."
     )
-    compile: bool = Field(False, description="Use torch.compile, which repays its start-up on long runs.")
+    compile: bool | None = Field(None, description="Use torch.compile; unset, on CUDA if a fit repays it.")
     batch_size: int | None = Field(None, ge=1, description="Images in one pass: 8 on a CPU, else 128.")

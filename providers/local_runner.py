@@ -1,6 +1,7 @@
 """Running a local vision model on 8-bit images as fast as the hardware allows."""
 
 import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -8,15 +9,19 @@ import torch
 from torch import Tensor, nn
 
 from blackbox_adapt.errors import UsageError
-from blackbox_adapt.pixels import calibration_cards, to_float
+from blackbox_adapt.pixels import calibration_cards, to_float, to_pixels
 from blackbox_adapt.pretrained import Checkpoint, ModelInput, best_device, cpu_has, half_precision
 from blackbox_adapt.provider import ProviderInfo
 
-from .local_int8 import quantise
+from .local_int8 import agree, quantise
 from .local_options import LocalOptions
 
 #: Below this many weights, lower precision loses accuracy and saves no time.
 _SMALL_MODEL = 5_000_000
+#: Compiling is taken to cost a minute and save a quarter of the time, so it pays from this many seconds on.
+_LONG_RUN = 240
+#: Where it is faster than the alternatives. On a CPU, int8 is.
+_COMPILED_DEVICES = ("cuda",)
 
 
 class Tower(nn.Module):
@@ -55,6 +60,7 @@ class Runner:
                 if quantise(tower, model_input(calibration_cards(model_input.size)).to(self.dtype)):
                     arithmetic += "+int8"
         self._compiled = self._compile() if options.compile else None
+        self._may_compile = options.compile is None and self.device.type in _COMPILED_DEVICES
         self._identity = {
             "model": checkpoint.name,
             "revision": checkpoint.revision,
@@ -70,6 +76,11 @@ class Runner:
             price=0.0,
             **fields,
         )
+
+    def expect(self, images: int) -> None:
+        """Compile the model if scoring `images` would repay that."""
+        if self._may_compile and images * self._seconds_an_image() > _LONG_RUN:
+            self._may_compile, self._compiled = False, self._compile()
 
     @torch.no_grad()
     def __call__(self, pixels: Tensor) -> Tensor:
@@ -87,15 +98,32 @@ class Runner:
         """Only full batches are compiled, so that one shape is ever traced."""
         mode = "reduce-overhead" if self.device.type == "cuda" else None
         compiled = torch.compile(self._forward, mode=mode, dynamic=False)
-        side = self.model_input.size
         try:
-            compiled(torch.zeros(self.batch_size, side, side, 3, dtype=torch.uint8, device=self.device))
+            cards = self._cards()
+            if agree(self._forward(cards), compiled(cards)):
+                return compiled
+            problem = "changed its scores"
         except Exception as error:
-            logging.getLogger("blackbox_adapt").warning(
-                "The model runs uncompiled: torch.compile failed with %s.", type(error).__name__
-            )
-            return None
-        return compiled
+            problem = f"failed with {type(error).__name__}"
+        logging.getLogger("blackbox_adapt").warning("The model runs uncompiled: torch.compile %s.", problem)
+        return None
+
+    @torch.no_grad()
+    def _seconds_an_image(self) -> float:
+        """0 if a full batch does not fit in memory, since smaller ones would not be compiled."""
+        try:
+            cards = self._cards()
+            self._forward(cards).cpu()  # The first pass loads kernels.
+            started = time.perf_counter()
+            self._forward(cards).cpu()
+        except torch.OutOfMemoryError:
+            return 0.0
+        return (time.perf_counter() - started) / len(cards)
+
+    def _cards(self) -> Tensor:
+        """A full batch of test images."""
+        cards = to_pixels(calibration_cards(self.model_input.size))
+        return cards[torch.arange(self.batch_size) % len(cards)].to(self.device)
 
 
 def _use_exact_gelu(tower: nn.Module) -> None:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 import transformers
@@ -72,6 +74,37 @@ def test_compile_without_a_compiler_still_answers(tmp_path, monkeypatch, caplog)
     assert torch.equal(
         provider.predict(IMAGES), load_provider("local-hf", model=folder, device="cpu").predict(IMAGES)
     )
+
+
+@pytest.mark.parametrize(
+    ("option", "images", "compilations"),
+    [(None, 100, 0), (None, 10**9, 1), (False, 10**9, 0), (True, 100, 1)],
+)
+def test_a_model_is_compiled_once_if_the_run_repays_it(tmp_path, monkeypatch, option, images, compilations):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    monkeypatch.setattr("bbadapt_providers.local_runner._COMPILED_DEVICES", ("cpu",))
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    options = {"model": save_classifier(tmp_path), "device": "cpu", "batch_size": len(IMAGES)}
+    provider = load_provider("local-hf", compile=option, **options)
+    for _ in range(2):
+        provider.expect(images)
+        scores = provider.predict(IMAGES)
+    assert len(graphs) == compilations
+    torch.testing.assert_close(scores, load_provider("local-hf", **options).predict(IMAGES))
+
+
+def test_a_compiled_model_that_gives_other_scores_is_not_used(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(torch, "compile", lambda forward, **_: lambda pixels: -forward(pixels))
+    options = {"model": save_classifier(tmp_path), "device": "cpu", "batch_size": len(IMAGES)}
+    scores = load_provider("local-hf", compile=True, **options).predict(IMAGES)
+    assert "changed its scores" in caplog.text
+    assert torch.equal(scores, load_provider("local-hf", **options).predict(IMAGES))
 
 
 def test_both_pass_the_provider_check(tmp_path):
