@@ -22,7 +22,7 @@ from .metrics import evaluation
 from .preprocessor import Preprocessor, apply_prompt
 from .prompts import PROMPTS, NoPrompt, Prompt, PromptShape
 from .provider import Provider
-from .query.layer import ImagesRejected, QueryLayer
+from .query.layer import QueryLayer
 from .query.meter import Meter
 from .readouts.readout import Readout
 from .reconnect import match, stored_provider
@@ -185,20 +185,14 @@ class Adapter:
             return self.readout(torch.zeros(len(pixels), len(self.readout.score_weight)), features), {}
         info = layer.provider.info
         prompted = apply_prompt(self.prompt, pixels, self.prompt.context(features), info.device)
-        rejected: dict[int, str] = {}
-        try:
-            replies = layer.ask(prompted, account="score")
-        except ImagesRejected as error:
-            replies, rejected = error.replies, error.errors
+        replies, rows, refused = layer.answer(prompted, account="score")
         # Another deployment numbers its versions in its own way.
         if info.host == record.host and record.version and layer.version not in (None, record.version):
             raise AdapterError(
                 f"This adapter was fitted to model version {record.version}, and the provider now answers "
                 f"with {layer.version}. Fit again with --fresh."
             )
-        rows = [row for row in range(len(pixels)) if row not in rejected]
-        scores = record.space(replies) if rows else torch.zeros(0, len(record.space.labels))
-        return self.readout(scores, features[rows]), rejected
+        return self.readout(record.space(replies), features[rows]), refused
 
     @contextmanager
     def _querying(

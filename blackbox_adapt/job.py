@@ -15,7 +15,7 @@ from .encoders import EncoderSpec, load_encoder
 from .errors import CapReached, UsageError
 from .learning.setup import Setup
 from .learning.stages import Outcome, learn, no_prompt
-from .learning.summary import estimates, score_test
+from .learning.summary import estimate, estimates, score_test
 from .plan import Plan
 from .query.layer import QueryLayer
 from .query.meter import Meter
@@ -52,8 +52,8 @@ class Job:
     @property
     def local_estimate(self) -> float | None:
         """The local encoder's leave-one-out accuracy on the training images, if there are enough."""
-        local = self.setup.local and estimates(Outcome(self.setup, no_prompt(self.setup)))["parts"]["local"]
-        return local["estimate"] if local else None
+        local = self.setup.local
+        return estimate(local, self.setup.targets)["estimate"] if local else None
 
     def resumes(self, out: str | Path, *, fresh: bool = False) -> bool:
         """Whether `run` would continue a fit in `out`. Raises if `out` holds a different one."""

@@ -47,6 +47,8 @@ class ScoreSpace:
 
     def table(self, replies: Replies) -> Tensor:
         """N x labels raw scores, NaN where a reply leaves a label out. Unknown labels are ignored."""
+        if not len(replies):
+            return torch.zeros(0, len(self.labels))
         if isinstance(replies, Tensor):
             if replies.shape[1] != len(self.labels):
                 raise ProviderError(

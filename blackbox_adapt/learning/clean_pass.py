@@ -9,7 +9,7 @@ from torch import Tensor
 from ..data import LabelledImages
 from ..errors import CapReached, ProviderError
 from ..pixels import calibration_cards, to_pixels
-from ..query.layer import ImagesRejected, QueryLayer
+from ..query.layer import QueryLayer
 from ..scores import Replies, join
 from .examples import generator, spread
 from .setup import Setup
@@ -56,13 +56,11 @@ def _send_what_fits(layer: QueryLayer, train: LabelledImages, order: Tensor) -> 
 
 
 def _ask_named(layer: QueryLayer, images: LabelledImages, rows: Tensor) -> Replies:
-    try:
-        return layer.ask(images.pixels[rows])
-    except ImagesRejected as error:
-        refused = "; ".join(
-            f"{images.names[rows[row]]}: {cause}" for row, cause in list(error.errors.items())[:5]
-        )
-        raise ProviderError(f"The provider refused {len(error.errors)} training images. {refused}") from None
+    replies, _, refused = layer.answer(images.pixels[rows])
+    if refused:
+        causes = "; ".join(f"{images.names[rows[row]]}: {cause}" for row, cause in list(refused.items())[:5])
+        raise ProviderError(f"The provider refused {len(refused)} training images. {causes}")
+    return replies
 
 
 def _check_reaction(layer: QueryLayer, replies: Replies, size: int) -> None:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ..preprocessor import apply_prompt
 from ..prompts import Prompt
-from ..query.layer import ImagesRejected, QueryLayer
+from ..query.layer import QueryLayer
 from ..scores import ScoreSpace
 from .examples import Examples
 
@@ -46,12 +46,11 @@ class Scorer:
 
     @torch.no_grad()
     def _ask(self, pixels: Tensor, *, recurring: bool) -> Tensor:
-        try:
-            scores = self._space(self._layer.ask(pixels, keep=self._keep, recurring=recurring))
-        except ImagesRejected as error:
-            # A filter may refuse a darkened or inverted image. That reads as an answer that says nothing.
-            scores = torch.zeros(len(pixels), len(self._space.labels))
-            if rows := [row for row in range(len(pixels)) if row not in error.errors]:
-                scores[rows] = self._space(error.replies).cpu()
+        replies, rows, refused = self._layer.answer(pixels, keep=self._keep, recurring=recurring)
         self.used += len(pixels)
+        if not refused:
+            return self._space(replies)
+        # A filter may refuse a darkened or inverted image. That reads as an answer that says nothing.
+        scores = torch.zeros(len(pixels), len(self._space.labels))
+        scores[rows] = self._space(replies).cpu()
         return scores

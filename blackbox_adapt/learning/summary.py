@@ -16,10 +16,9 @@ from ..encoders.cache import cached_features
 from ..metrics import accuracy, evaluation
 from ..preprocessor import apply_prompt
 from ..prompts import GatedPrompt
-from ..query.layer import ImagesRejected, QueryLayer
+from ..query.layer import Answers, QueryLayer
 from ..readouts.ridge import judged_weights
 from ..readouts.stack import Stack, earns_its_place
-from ..scores import Replies
 from .reading import Reading
 from .stages import Outcome
 
@@ -48,25 +47,23 @@ def _parts(outcome: Outcome) -> dict[str, _Part]:
     return parts
 
 
+def estimate(stack: Stack, targets: Tensor, rows: Tensor | None = None) -> dict[str, Any]:
+    """A part's figures before any test: its accuracy on `rows`, or on every image that can be left out."""
+    rows = judged_weights(targets).nonzero()[:, 0] if rows is None else rows
+    # A mapping by frequency has seen these images' labels.
+    if stack.left_out is None or not len(rows) or stack.weights.keys() & {"one-to-one", "multi-label"}:
+        return {"estimate": None, "estimate_images": 0, "test": None}
+    share = accuracy(stack.left_out[rows], targets[rows])
+    return {"estimate": share, "estimate_images": len(rows), "test": None}
+
+
 def estimates(outcome: Outcome) -> dict[str, Any]:
     """The results that need no test image."""
     setup, parts = outcome.setup, _parts(outcome)
-    everything = judged_weights(setup.targets).nonzero()[:, 0]
-    table: dict[str, Any] = {}
-    for name, part in parts.items():
-        rows = outcome.held_out if part.prompted else everything
-        logits = part.stack.left_out
-        # A mapping by frequency has seen these images' labels.
-        fair = not part.stack.weights.keys() & {"one-to-one", "multi-label"}
-        estimate = (
-            accuracy(logits[rows], setup.targets[rows]) if logits is not None and len(rows) and fair else None
-        )
-        table[name] = {
-            "estimate": estimate,
-            "estimate_images": 0 if estimate is None else len(rows),
-            "test": None,
-        }
-
+    table = {
+        name: estimate(part.stack, setup.targets, outcome.held_out if part.prompted else None)
+        for name, part in parts.items()
+    }
     adapter, adds = parts["adapter"], None
     if outcome.clean and setup.local and table["adapter"]["estimate"] is not None:
         adds = earns_its_place(
@@ -97,23 +94,23 @@ def score_test(
     features = cached_features(setup.encoder, test.pixels, exact=prompt.reads_features)
 
     @cache
-    def ask(prompted: bool) -> tuple[Replies, dict[int, str]]:
+    def ask(prompted: bool) -> Answers:
         assert layer is not None
         device = layer.provider.info.device
         pixels = (
             apply_prompt(prompt, test.pixels, prompt.context(features), device) if prompted else test.pixels
         )
-        try:
-            return layer.ask(pixels, account="score"), {}
-        except ImagesRejected as error:
-            names = some([test.names[row] for row in error.errors])
+        answers = layer.answer(pixels, account="score")
+        if answers.refused:
+            names = some([test.names[row] for row in answers.refused])
             results["notes"].append(f"The score leaves out test images that the provider refused: {names}")
-            return error.replies, error.errors
+        return answers
 
+    unasked = Answers(torch.zeros(len(test), 0), list(range(len(test))), {})
     # The adapter goes first: if the cap ends the scoring, that is the figure to have.
     for name, part in reversed(_parts(outcome).items()):
-        replies, refused = ask(part.prompted) if part.reading else (torch.zeros(len(test), 0), {})
-        images, rows = answered(test, refused), [row for row in range(len(test)) if row not in refused]
+        replies, rows, refused = ask(part.prompted) if part.reading else unasked
+        images = answered(test, refused)
         logits = part.stack.readout(part.reading.space(replies) if part.reading else replies, features[rows])
         results["parts"][name]["test"] = accuracy(logits, images.targets)
         if name == "adapter":

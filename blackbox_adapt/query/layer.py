@@ -17,10 +17,10 @@ from .cache import Entry, ReplyCache
 from .drift import DRIFT_CHECKS, ModelChanged, drifted
 from .meter import Account, Meter
 from .pace import Pacer
-from .replies import Batch, ImagesRejected, Reader, Replies, Row
+from .replies import Answers, Batch, ImagesRejected, Reader, Replies, Row
 from .sender import Call, Sender
 
-__all__ = ["DRIFT_CHECKS", "ImagesRejected", "ModelChanged", "QueryLayer", "Replies"]
+__all__ = ["DRIFT_CHECKS", "Answers", "ImagesRejected", "ModelChanged", "QueryLayer", "Replies"]
 
 
 class QueryLayer:
@@ -88,9 +88,22 @@ class QueryLayer:
         `keep` images of the cap stay unspent, or `CapReached` is raised. Images that are not `recurring`
         bypass the cache if the provider is local and free. `ImagesRejected` holds partial results.
         """
+        answers = self.answer(images, account=account, keep=keep, recurring=recurring)
+        self.settle()
+        if answers.refused:
+            raise ImagesRejected(answers.refused, answers.replies)
+        return answers.replies
+
+    def answer(
+        self, images: Tensor, *, account: Account = "learn", keep: int = 0, recurring: bool = True
+    ) -> Answers:
+        """`ask` for a caller that goes on without refused images.
+
+        It does not wait for an accelerator, so scores that bypass the cache are unchecked until `settle`.
+        """
         _check_images(images)
         if not len(images):
-            return self._reader.join([], images.device)
+            return Answers(self._reader.join([], images.device), [], {})
         if self._free and not recurring:
             return self._ask_directly(images, account, keep)
 
@@ -117,10 +130,15 @@ class QueryLayer:
             self._report(sum(copies[key] for key in new), sent=len(new))
 
         rejected = self._send(images, missing, account, keep, deliver)
-        errors = {position: rejected[first[key]] for position, key in enumerate(keys) if key not in rows}
-        return _outcome(self._reader.join([rows[key] for key in keys if key in rows], images.device), errors)
+        refused = {position: rejected[first[key]] for position, key in enumerate(keys) if key not in rows}
+        answered = {position: rows[key] for position, key in enumerate(keys) if key in rows}
+        return self._answers(answered, refused, images.device)
 
-    def _ask_directly(self, images: Tensor, account: Account, keep: int) -> Replies:
+    def settle(self) -> None:
+        """Wait for the scores that `answer` left on an accelerator, and raise if any is impossible."""
+        self._reader.settle()
+
+    def _ask_directly(self, images: Tensor, account: Account, keep: int) -> Answers:
         self.meter.require(account, len(images), keep=keep)
         batches: list[tuple[Sequence[int], Batch]] = []
 
@@ -129,15 +147,21 @@ class QueryLayer:
             batches.append((positions, batch))
             self._report(len(positions), sent=len(positions))
 
-        errors = self._send(images, range(len(images)), account, keep, deliver)
+        everything = list(range(len(images)))
+        refused = self._send(images, everything, account, keep, deliver)
         batches.sort(key=lambda pair: pair[0][0])
         tensors = [batch for _, batch in batches if isinstance(batch, Tensor)]
-        if len(tensors) == len(batches) and [p for ps, _ in batches for p in ps] == list(range(len(images))):
+        if len(tensors) == len(batches) and [p for ps, _ in batches for p in ps] == everything:
             scores = torch.cat(tensors)
-            self._reader.check_values(scores)  # The only wait for the device.
-            return scores.to(images.device)
+            self._reader.check_values(scores)
+            return Answers(scores.to(images.device), everything, {})
         rows = {position: row for pair in batches for position, row in self._rows(*pair).items()}
-        return _outcome(self._reader.join([rows[p] for p in sorted(rows)], images.device), errors)
+        return self._answers(rows, refused, images.device)
+
+    def _answers(self, rows: dict[int, Row], refused: dict[int, str], device: torch.device) -> Answers:
+        positions = sorted(rows)
+        replies = self._reader.join([rows[position] for position in positions], device)
+        return Answers(replies, positions, dict(sorted(refused.items())))
 
     def _check_drift(self, images: Tensor, stored: dict[int, Entry], account: Account, keep: int) -> None:
         """Resend the images with the oldest replies. The old replies stay, so that a run replays exactly."""
@@ -192,9 +216,3 @@ class QueryLayer:
 def _check_images(images: Tensor) -> None:
     if not isinstance(images, Tensor) or images.dtype != torch.uint8 or images.shape[3:] != (3,):
         raise UsageError("Images must be a uint8 tensor of shape N x H x W x 3.")
-
-
-def _outcome(replies: Replies, errors: dict[int, str]) -> Replies:
-    if errors:
-        raise ImagesRejected(dict(sorted(errors.items())), replies)
-    return replies

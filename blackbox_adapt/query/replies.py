@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -24,6 +24,14 @@ MAX_SCORES = 250_000
 MAX_LABEL_CHARACTERS = 4_000_000
 # Half precision can put a probability just past its bounds.
 _SLACK = 0.005
+
+
+class Answers(NamedTuple):
+    """The `replies` to the images at `positions`, and why the provider `refused` the others."""
+
+    replies: Replies
+    positions: list[int]
+    refused: dict[int, str]
 
 
 class ImagesRejected(ProviderError):
@@ -60,6 +68,8 @@ class Reader:
         self._info = info
         #: Scores in a vector; 0 for mappings; None before the first reply.
         self._width: int | None = None
+        #: The least and greatest of the scores that wait on an accelerator to be checked.
+        self._extremes: Tensor | None = None
 
     def read(self, raw: object, count: int) -> Batch:
         """A whole tensor's values are left for `check_values`, because reading them waits for its device."""
@@ -88,7 +98,16 @@ class Reader:
         return list(scores)
 
     def check_values(self, scores: Tensor) -> None:
-        self._check_range(*torch.stack(scores.aminmax()).tolist())
+        """On an accelerator, this only takes note of them for `settle`."""
+        values = scores.flatten() if self._extremes is None else torch.cat([scores.flatten(), self._extremes])
+        self._extremes = torch.stack(values.aminmax())
+        if scores.is_cpu:
+            self.settle()
+
+    def settle(self) -> None:
+        extremes, self._extremes = self._extremes, None
+        if extremes is not None:
+            self._check_range(*extremes.tolist())
 
     def check_row(self, row: Row) -> None:
         if not isinstance(row, dict):
