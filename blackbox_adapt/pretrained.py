@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .errors import UsageError
+
+T = TypeVar("T")
 
 
 def best_device(wanted: str = "auto") -> torch.device:
@@ -35,6 +37,15 @@ def half_precision(device: torch.device) -> torch.dtype:
     if device.type != "cpu":
         return torch.float16
     return torch.bfloat16 if cpu_has("avx512_bf16", "amx_bf16") else torch.float32
+
+
+def within_memory(work: Callable[[int], T], batch_size: int) -> tuple[T, int]:
+    """`work(batch_size)`, halving the batch until it fits the device, and the size that did."""
+    while batch_size > 1:
+        with suppress(torch.OutOfMemoryError):
+            return work(batch_size), batch_size
+        batch_size = (batch_size + 1) // 2
+    return work(1), 1
 
 
 class ModelInput(nn.Module):

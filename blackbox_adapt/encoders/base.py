@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..pixels import to_float
-from ..pretrained import best_device, half_precision
+from ..pretrained import best_device, half_precision, within_memory
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,9 @@ class Encoder(nn.Module):
         self.to(device)
         dtype = torch.float32 if exact or self.stored else half_precision(device)
         with torch.autocast(device.type, half_precision(device), enabled=dtype != torch.float32):
-            batches = pixels.split(8 if device.type == "cpu" else 64)
-            return torch.cat([self(to_float(batch.to(device))).float() for batch in batches]).to(
-                pixels.device
-            )
+
+            def describe(size: int) -> Tensor:
+                return torch.cat([self(to_float(batch.to(device))).float() for batch in pixels.split(size)])
+
+            features, _ = within_memory(describe, 8 if device.type == "cpu" else 64)
+        return features.to(pixels.device)

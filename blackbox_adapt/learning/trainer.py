@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from ..errors import UsageError
 from ..losses import LOSSES
 from ..optim import Optimiser
 from ..pixels import to_float, to_pixels
+from ..pretrained import within_memory
 from ..prompts import Prompt
 from ..settings import Settings
 from .augment import crop_and_flip
@@ -56,8 +58,29 @@ class Trainer:
     @torch.no_grad()
     def step(self, number: int, steps: int) -> Tensor:
         """Take step `number` of `steps`, and return its mean loss without waiting for the device."""
+        (batch, code, pixels), self._batch_size = within_memory(
+            partial(self._perturb, number), self._batch_size
+        )
+        points = self._optimiser.points
+        scores = self._scorer.perturbed(pixels)
+
+        rows, targets = self._rows[batch], self._targets[batch]
+        logits = self._objective.logits(scores, rows.repeat(points)) / self._settings.temperature
+        losses = LOSSES[self._settings.loss](logits, targets.repeat(points)).view(points, -1)
+        gradient = self._optimiser.tell(losses.view(points, len(code), -1).mean(2))
+        code.backward(gradient / len(code))
+        self._optimiser.update(list(self._prompt.parameters()), number, steps)
+
+        self._objective.observe(rows, scores[: len(rows)])
+        if self._settings.hard_examples:
+            # A NaN score is only reported after the step, and must not break the draws before that.
+            self.state["draw_weights"][batch] = losses.mean(0).nan_to_num().clamp(*_DRAW_WEIGHTS)
+        return losses.mean()
+
+    def _perturb(self, number: int, batch_size: int) -> tuple[Tensor, Tensor, Tensor]:
+        """A batch's rows, its code, and its images at each point that the optimiser asks about."""
         random = generator(self._seed, "step", number, device=self._device)
-        batch = torch.multinomial(self.state["draw_weights"], self._batch_size, generator=random)
+        batch = torch.multinomial(self.state["draw_weights"], batch_size, generator=random)
         images, context = to_float(self._pixels[batch]), self._context[batch]
         if self._settings.augment:
             images = crop_and_flip(images, random)
@@ -70,19 +93,7 @@ class Trainer:
         if number == 0:
             self._check_visible(points, images, context)
         pixels = torch.cat([to_pixels(self._prompt.render(point, images, context)) for point in points])
-        scores = self._scorer.perturbed(pixels)
-
-        rows, targets = self._rows[batch], self._targets[batch]
-        logits = self._objective.logits(scores, rows.repeat(len(points))) / self._settings.temperature
-        losses = LOSSES[self._settings.loss](logits, targets.repeat(len(points))).view(len(points), -1)
-        gradient = self._optimiser.tell(losses.view(len(points), len(code), -1).mean(2))
-        code.backward(gradient / len(code))
-        self._optimiser.update(list(self._prompt.parameters()), number, steps)
-
-        self._objective.observe(rows, scores[: len(rows)])
-        if self._settings.hard_examples:
-            self.state["draw_weights"][batch] = losses.mean(0).clamp(*_DRAW_WEIGHTS)
-        return losses.mean()
+        return batch, code, pixels
 
     def _check_visible(self, points: Tensor, images: Tensor, context: Tensor) -> None:
         first, last = (
