@@ -26,7 +26,7 @@ WHITE_BOX = {"white-box-vp": "vp", "white-box-ar": "bar"}
 
 def white_box_settings(name: str, overrides: dict[str, Any]) -> Settings:
     """A true gradient can afford one weight a pixel."""
-    values = {"cell": 1, "batch_size": 16, "loss": "cross-entropy"}
+    values = {"cell": 1, "batch_size": 16, "loss": "cross-entropy", "temperature": 1.0}
     return resolve_settings(WHITE_BOX[name], None, values | overrides)
 
 

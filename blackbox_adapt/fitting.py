@@ -17,7 +17,7 @@ from .errors import UsageError
 from .job import Job, Status
 from .learning.reading import NOT_THE_CLASSES
 from .learning.setup import Setup, seeded
-from .methods import resolve_settings
+from .methods import resolve_settings, scaled
 from .plan import Plan, make_plan
 from .provider import Provider, ProviderInfo
 from .readouts.evidence import MIN_SHOTS, enough_shots
@@ -92,7 +92,7 @@ def plan_fit(
         known = provider.info.labels
         if prompt_only and known is not None and find_class_columns(known, texts, train.classes) is None:
             raise UsageError(NOT_THE_CLASSES)
-        step_images = optimiser.points * min(chosen.batch_size, len(train))
+        step_images = optimiser.points * min(scaled(chosen, allowance=0).batch_size, len(train))
         if chosen.guarded:
             step_images = _LEAST_GUARDED_TRAINING
         learns_prompt = chosen.prompt != "none" and (enough_shots(train.targets) or not chosen.guarded)

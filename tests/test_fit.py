@@ -10,9 +10,10 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch.nn.functional import cross_entropy
 
 from blackbox_adapt import Adapter, BbadaptError, ProviderError, Reply, fit, load_provider, plan_fit
-from blackbox_adapt.components import make_prompt
+from blackbox_adapt.components import make_optimiser, make_prompt
 from blackbox_adapt.methods import resolve_settings
 from blackbox_adapt.prompts import PromptShape
+from blackbox_adapt.prompts.frames import Frame
 
 from .tiny_models import save_classifier, save_clip, save_vit
 from .toys import CLASSES, as_tensor, colour_images, colour_logits, colour_provider
@@ -60,6 +61,45 @@ def test_the_coordinator_has_the_papers_size():
 @pytest.mark.parametrize(("method", "count"), [("vp", 69840), ("bar", 37620)])
 def test_published_frames_have_the_papers_size(method, count):
     assert make_prompt(resolve_settings(method, "eurosat"), PromptShape(224, 10, 0)).weights.numel() == count
+
+
+@pytest.mark.parametrize("method", ["blackvip", "bar", "vp"])
+def test_a_preset_keeps_none_of_the_defaults_that_depart_from_the_papers(method):
+    published = resolve_settings(method, "eurosat")
+    assert (published.batch_size, published.directions, published.epochs) == (128, 5, 5000)
+    assert (published.start, published.cell, published.temperature) == ("random", 1, 1)
+    assert not (published.normalise or published.scale_to_budget or published.guarded or published.readout)
+
+
+def test_the_coordinator_starts_unseen_and_its_first_perturbations_are_smooth():
+    settings = resolve_settings("blackvip")
+    torch.manual_seed(0)
+    prompt = make_prompt(settings, PromptShape(224, 10, 768))
+    images, features = torch.full((4, 3, 224, 224), 0.5), torch.randn(4, 768)
+    assert torch.equal(prompt(images, features), images)
+    point = make_optimiser(settings).ask(prompt.code(features).detach(), 0, torch.default_generator)[0]
+    levels = 255 * (prompt.render(point, images, features) - images)
+    assert levels.square().mean().sqrt() > 2
+    assert (levels[..., ::2] - levels[..., 1::2]).square().mean().sqrt() < 0.5
+
+
+def test_running_out_of_memory_in_the_prompt_or_the_encoder_shrinks_the_batch(monkeypatch):
+    def limited(function):
+        def call(module, *arguments):
+            if len(arguments[-1]) > 3:
+                raise torch.OutOfMemoryError
+            return function(module, *arguments)
+
+        return call
+
+    options = {"method": "vp", "encoder": "pca", "budget": 1000, "settings": {"batch_size": 12}}
+    encoder = fit(None, TRAIN, encoder="pca").encoder
+    expected = encoder.extract(as_tensor(TEST[0]))
+    monkeypatch.setattr(type(encoder), "forward", limited(type(encoder).forward))
+    torch.testing.assert_close(encoder.extract(as_tensor(TEST[0])), expected, atol=1e-4, rtol=0)
+    monkeypatch.setattr(Frame, "render", limited(Frame.render))
+    provider = colour_provider()
+    assert fit(provider, TRAIN, **options).results["steps"] == provider.sent.count(2 * 3) > 0
 
 
 def test_a_seed_reproduces_a_run_and_leaves_the_callers_randomness_alone():

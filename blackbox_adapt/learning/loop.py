@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
@@ -14,6 +13,7 @@ from torch import Tensor
 from ..components import make_optimiser
 from ..encoders import Encoder
 from ..errors import CapReached
+from ..methods import scaled
 from ..metrics import accuracy
 from ..prompts import GatedPrompt, Prompt
 from ..query.layer import ModelChanged, QueryLayer
@@ -29,8 +29,6 @@ from .trainer import Trainer
 
 #: Images between checkpoints: a twelfth of the allowance. The lower bound holds if checks cost images.
 _INTERVAL_RANGE = (320, 2560)
-#: The allowance at which `scale_to_budget` takes a quarter of the settings' batch.
-_SMALL_BUDGET = 2560
 
 
 @dataclass
@@ -79,6 +77,7 @@ class Learner:
                 self._start(clean)
             self._train(saved[0] if saved else {})
         except CapReached:
+            self.layer.settle()
             self._progress.stopped = "cap"
         if self._stop.best:
             self.prompt.load_state_dict(self._stop.best)
@@ -126,7 +125,7 @@ class Learner:
             progress.stopped = "converged"
             self._save()
             return
-        settings = _scaled(self.settings, progress.allowance)
+        settings = scaled(self.settings, progress.allowance)
         optimiser = make_optimiser(settings)
         trainer = Trainer(
             self.prompt,
@@ -157,11 +156,13 @@ class Learner:
                     progress.steps, settings.epochs * max(1, len(rows) // settings.batch_size)
                 )
         self._save()
+        self.layer.provider.expect((progress.steps - progress.step) * trainer.step_images)
         while progress.step < progress.steps and not progress.stopped:
             losses = []
             for _ in range(min(interval, progress.steps - progress.step)):
                 losses.append(trainer.step(progress.step, progress.steps))
                 progress.step += 1
+            self.layer.settle()
             self.objective.refit()
             self._check(float(torch.stack(losses).mean()))
             self._save()
@@ -206,17 +207,6 @@ class Learner:
                 f"{name}.{key}": tensor for name, part in parts.items() for key, tensor in part.items()
             }
             self.folder.save_checkpoint(tensors, asdict(progress))
-
-
-def _scaled(settings: Settings, allowance: int) -> Settings:
-    """Noise in a normalised step averages out as the square root of the batch, and over a longer run."""
-    if not settings.scale_to_budget:
-        return settings
-    growth = max(1.0, allowance / _SMALL_BUDGET)
-    share = min(1.0, math.sqrt(growth) / 4)
-    batch_size = max(1, round(settings.batch_size * share))
-    step_size = settings.step_size * math.sqrt(share) / growth**0.25
-    return settings.model_copy(update={"batch_size": batch_size, "step_size": step_size})
 
 
 def _steps_within(images: int, step_images: int, interval: int, check_images: int) -> int:

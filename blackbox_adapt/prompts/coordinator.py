@@ -34,14 +34,13 @@ class _Decoder(nn.Module):
     @torch.no_grad()
     def start_neutral(self) -> None:
         """Paint nothing, and smoothly once it learns: random upsampling kernels can only paint speckle."""
-        self.paint.weight.zero_()
-        for layer in self.stages.modules():
+        self.paint.weight.normal_()
+        for layer in self.modules():
             if isinstance(layer, nn.ConvTranspose2d):
                 layer.weight.copy_(layer.weight[..., :1, :1].clone())
-        # A steady level in the last features makes plain changes of colour the first thing to be learned.
-        last = self.stages.get_submodule(str(len(self.stages) - 2))
-        last.get_parameter("weight").fill_(0.5)
-        last.get_parameter("bias").fill_(1.5)
+        # With the last batch norm at zero, its 32 weights are all that a perturbation shows at first. They
+        # stand for plain and blockwise changes of colour, which a small budget can learn.
+        self.stages.get_parameter(f"{len(self.stages) - 2}.weight").zero_()
 
     def forward(self, features: Tensor) -> Tensor:
         seed = torch.cat([self.trigger.expand(features.shape[0], -1), features], 1)
