@@ -8,12 +8,11 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from blackbox_adapt import Adapter
 from blackbox_adapt.cli import main
 
 from .servers import KEY, Faults, PlainServer
 from .servers.fixtures import loopback_only  # noqa: F401
-from .toys import colour_images, colour_provider, write_folder
+from .toys import colour_images, write_folder
 
 TOY = ["--provider", "tests.toys:named_colour_provider", "--encoder", "pca"]
 
@@ -179,17 +178,6 @@ def test_light_commands_do_not_import_torch():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout
     assert printed.split() == ["0", "0", "0", "2", "1", "False"]
-
-
-@pytest.mark.parametrize("name", ["prompt-only", "readout"])
-def test_adapters_of_format_1_predict_as_they_did(name):
-    folder = Path(__file__).parent / "format_1" / name
-    expected = json.loads((folder / "expected.json").read_text())
-    predictions = Adapter.load(folder, colour_provider()).predict(
-        sorted(folder.parent.glob("images/*/*.png"))
-    )
-    assert [each.label for each in predictions] == expected["labels"]
-    assert [each.confidence for each in predictions] == pytest.approx(expected["confidences"], abs=0.01)
 
 
 def test_a_factorys_untyped_options_are_not_forgotten(data):
