@@ -57,21 +57,37 @@ def column(classes: int, shots: int, scored: int) -> Iterator[tuple[str, str]]:
         train, test, out = (str(folder / name) for name in ("train", "test", "out"))
         write_images(Path(train), classes, classes * shots, 1)
         write_images(Path(test), classes, scored, 2)
+        task = ["--provider", PROVIDER, "--data", train, "--encoder", "pca"]
         commands = {
-            "fit": ["--provider", PROVIDER, "--data", train, "--encoder", "pca", "--out", out],
+            "fit": [*task, "--out", out],
             "evaluate": [out, "--data", test, "--fresh"],
             "predict": [out, test, "--fresh"],
             "apply": [out, test, "--out", folder / "applied"],
+            "export": [out, "--format", "pt2", "--out", folder / "prompt.pt2"],
+            "compare": [
+                *task,
+                "--test",
+                test,
+                "--methods",
+                "gated,vp",
+                "--seeds",
+                0,
+                "--out",
+                folder / "all",
+            ],
         }
         for name, arguments in commands.items():
             yield f"`bbadapt {name}`", measure("-m", "blackbox_adapt", name, *arguments)
+        given, adapter = f"{PROVIDER!r}, {train!r}, encoder='pca'", f"Adapter.load({out!r})"
         calls = {
-            "fit": f"fit({PROVIDER!r}, {train!r}, encoder='pca', fresh=True)",
-            "Adapter.evaluate": f"Adapter.load({out!r}).evaluate({test!r}, fresh=True)",
-            "Adapter.predict": f"Adapter.load({out!r}).predict({test!r}, fresh=True)",
+            "fit": f"fit({given}, fresh=True)",
+            "Adapter.evaluate": f"{adapter}.evaluate({test!r}, fresh=True)",
+            "Adapter.predict": f"{adapter}.predict({test!r}, fresh=True)",
+            "export": f"from blackbox_adapt.export import export; export({adapter}, {out + '.pt2'!r}, 'pt2')",
+            "compare": f"compare({given}, test={test!r}, methods=['gated', 'vp'], seeds=[1])",
         }
         for name, call in calls.items():
-            yield f"`{name}`", measure("-c", f"import blackbox_adapt; blackbox_adapt.{call}")
+            yield f"`{name}`", measure("-c", f"from blackbox_adapt import Adapter, compare, fit; {call}")
 
 
 @click.command(help=__doc__)
