@@ -1,10 +1,11 @@
 """How good a set of predictions is."""
 
+import math
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import Any
 
 import torch
-from scipy.stats import binomtest
 from torch import Tensor
 
 _CALIBRATION_BINS = 10
@@ -12,6 +13,13 @@ _CALIBRATION_BINS = 10
 
 def accuracy(logits: Tensor, targets: Tensor) -> float:
     return int((logits.argmax(1) == targets).sum()) / len(targets)
+
+
+def wilson_interval(right: int, count: int) -> list[float]:
+    """At 95%. scipy.stats has this too, but importing it doubles the start-up of every command."""
+    z = NormalDist().inv_cdf(0.975)
+    centre, reach = right + z * z / 2, z * math.sqrt(right * (count - right) / count + z * z / 4)
+    return [min(1.0, max(0.0, (centre + side * reach) / (count + z * z))) for side in (-1, 1)]
 
 
 def evaluation(logits: Tensor, targets: Tensor, classes: Sequence[str]) -> dict[str, Any]:
@@ -29,7 +37,6 @@ def evaluation(logits: Tensor, targets: Tensor, classes: Sequence[str]) -> dict[
         for k, name in enumerate(classes)
     }
     recalls = [hits / images for hits, images in zip(right, present, strict=True) if images]
-    interval = binomtest(sum(right), count).proportion_ci(method="wilson")
     bins = (confidence * _CALIBRATION_BINS).long().clamp(max=_CALIBRATION_BINS - 1)
     overconfidence = torch.zeros(_CALIBRATION_BINS).index_add(
         0, bins, confidence - (predicted == targets).float()
@@ -37,7 +44,7 @@ def evaluation(logits: Tensor, targets: Tensor, classes: Sequence[str]) -> dict[
     return {
         "images": count,
         "accuracy": sum(right) / count,
-        "accuracy_interval": [float(interval.low), float(interval.high)],
+        "accuracy_interval": wilson_interval(sum(right), count),
         "balanced_accuracy": sum(recalls) / len(recalls),
         "calibration_error": float(overconfidence.abs().sum()) / count,
         "per_class": per_class,

@@ -2,12 +2,13 @@ import math
 
 import pytest
 import torch
+from scipy.stats import binomtest
 from sklearn.linear_model import Ridge as ReferenceRidge
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
 from blackbox_adapt import ProviderInfo
 from blackbox_adapt.losses import LOSSES
-from blackbox_adapt.metrics import evaluation
+from blackbox_adapt.metrics import evaluation, wilson_interval
 from blackbox_adapt.prompts.corrections import CODE_LENGTH, MOVES, correct
 from blackbox_adapt.readouts import ridge
 from blackbox_adapt.readouts.evidence import class_balance
@@ -75,6 +76,12 @@ def test_losses_have_their_published_values():
     values = {name: float(loss(logits, target)) for name, loss in LOSSES.items()}
     expected = {"cross-entropy": math.log(4), "focal": 0.75**2 * math.log(4), "hinge": math.log(2) + 1}
     assert values == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("right", "count"), [(0, 1), (1, 1), (0, 40), (7, 40), (40, 40), (249, 600)])
+def test_the_wilson_interval_is_scipys(right, count):
+    expected = binomtest(right, count).proportion_ci(method="wilson")
+    assert wilson_interval(right, count) == pytest.approx(list(expected), abs=1e-12)
 
 
 def test_evaluation_agrees_with_scikit_learn_and_known_values():

@@ -87,12 +87,8 @@ def command(
     agreed = shared.confirm_spending(info, images, retries=retries, max_cost=comparison.max_cost, yes=yes)
     if comparison.max_cost is None and agreed is not None:
         comparison.max_cost = agreed + sum(run.meter.cost or 0.0 for run in comparison.runs)
-    try:
-        with progress_bar() as show:
-            results = comparison.run(on_progress=show)
-    except KeyboardInterrupt:
-        click.echo("Interrupted. The same command resumes this comparison.", err=True)
-        raise SystemExit(130) from None
+    with progress_bar() as show:
+        results = comparison.run(on_progress=show)
     if as_json:
         click.echo(json.dumps(results | {"out": str(comparison.out)}))
     else:

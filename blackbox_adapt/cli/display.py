@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+import click
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
@@ -43,6 +44,7 @@ def describe_plan(plan: Plan) -> str:
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[Status], None]]:
+    """For work that Ctrl-C interrupts and the same command resumes."""
     text = TextColumn("{task.description}", markup=False)
     with Progress(text, BarColumn(), TimeRemainingColumn(), console=console(stderr=True)) as bar:
         task = bar.add_task("starting", total=None)
@@ -52,4 +54,9 @@ def progress_bar() -> Iterator[Callable[[Status], None]]:
             description = f"{status.stage}: {status.sent:,} images sent, {dollars(status.cost_usd)}{loss}"
             bar.update(task, description=description, completed=status.done, total=status.total)
 
-        yield show
+        try:
+            yield show
+        except KeyboardInterrupt:
+            bar.stop()
+            click.echo("Interrupted. The same command resumes it.", err=True)
+            raise SystemExit(130) from None

@@ -74,12 +74,8 @@ def command(
         job.max_cost = shared.confirm_spending(
             model.info, images, retries=job.plan.test, max_cost=job.max_cost, yes=yes
         )
-    try:
-        with progress_bar() as show:
-            results = job.run(out, fresh=fresh, on_progress=show).results
-    except KeyboardInterrupt:
-        click.echo("Interrupted. The same command resumes this fit.", err=True)
-        raise SystemExit(130) from None
+    with progress_bar() as show:
+        results = job.run(out, fresh=fresh, on_progress=show).results
     if as_json:
         click.echo(json.dumps(results | {"out": str(out)}))
     else:
