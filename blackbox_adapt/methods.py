@@ -43,6 +43,7 @@ METHODS: dict[str, dict[str, Any]] = {
         "optimiser": "rgf",
         "loss": "focal",
         "unnamed_mapping": "multi-label",
+        "label_choice": "prompted",
         "batch_size": 4,
         "directions": 3,
         "border": 15 / 224,

@@ -33,7 +33,9 @@ class Settings(Tuning):
     mapping: MappingName | None = Field(None, description="From labels to classes; by name if they match.")
     unnamed_mapping: MappingName = Field("one-to-one", description="The mapping when they do not match.")
     labels_per_class: int = Field(6, ge=1, description="Labels that multi-label gives to each class.")
-    label_choice: Literal["frequency", "random"] = Field("frequency", description="How they are chosen.")
+    label_choice: Literal["frequency", "prompted", "random"] = Field(
+        "frequency", description="How they are chosen; prompted is frequency under the untrained prompt."
+    )
     encoder: str = Field("none", description="A transformers vision model, scratch, pca or none.")
     readout: bool = Field(False, description="Fit the full readout.")
     probes: int = Field(256, ge=0, le=256, description="Extra texts for a provider that scores any text.")

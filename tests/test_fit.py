@@ -102,6 +102,27 @@ def test_running_out_of_memory_in_the_prompt_or_the_encoder_shrinks_the_batch(mo
     assert fit(provider, TRAIN, **options).results["steps"] == provider.sent.count(2 * 3) > 0
 
 
+def test_bar_chooses_labels_for_the_images_as_its_program_embeds_them(tmp_path):
+    def other_labels_in_a_border(images):
+        logits = colour_logits(images[:, 8:-8, 8:-8]) - torch.tensor([0, 0, 4])
+        framed = (images[:, 0] == images[:, 0, :1]).flatten(1).all(1, keepdim=True)
+        return torch.cat([logits - 50 * framed, logits - 50 * ~framed], 1)
+
+    def run(budget, out=None, **settings):
+        provider = colour_provider(other_labels_in_a_border, labels=list("abcdef"), name="two-faced")
+        settings["labels_per_class"] = 1
+        return fit(provider, TRAIN, test=TEST, method="bar", budget=budget, settings=settings, out=out)
+
+    def labels(adapter):
+        return adapter.readout.score_weight.argmax(0).tolist()
+
+    adapter = run(300, tmp_path)
+    assert labels(adapter) == labels(run(400, tmp_path)) == [3, 4, 5]
+    assert adapter.results["accuracy"] > 0.75
+    assert adapter.results["images_used"] == 3 * 48 + 16 * adapter.results["steps"] <= 300
+    assert labels(run(300, label_choice="frequency")) == [0, 1, 2]
+
+
 def test_a_seed_reproduces_a_run_and_leaves_the_callers_randomness_alone():
     def run(seed):
         return weights(fit(colour_provider(), TRAIN, method="blackvip", encoder="pca", budget=140, seed=seed))

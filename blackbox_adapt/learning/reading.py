@@ -9,6 +9,7 @@ from torch import Tensor
 from ..errors import UsageError
 from ..readouts.evidence import enough_shots
 from ..readouts.mappings import assign_labels, by_name, find_class_columns, loose
+from ..readouts.readout import Readout
 from ..readouts.stack import Stack, calibrated, earns_its_place, score_sources, stack
 from ..scores import Replies, ScoreSpace
 from .setup import Setup
@@ -31,6 +32,11 @@ class Reading:
     mapping: Stack | None
     #: What an adapter would use.
     best: Stack
+
+    @property
+    def assigns_labels(self) -> bool:
+        """Whether the mapping was chosen, and is not simply by name."""
+        return self.mapping is not None and self.mapping is not self.direct
 
 
 def read(setup: Setup, replies: Replies, earlier: Reading | None = None) -> Reading:
@@ -57,9 +63,7 @@ def read(setup: Setup, replies: Replies, earlier: Reading | None = None) -> Read
     elif name == "one-to-one" and direct is not None:
         mapping = direct
     else:
-        per_class = settings.labels_per_class if name == "multi-label" else 1
-        seed = setup.seed if settings.label_choice == "random" else None
-        assigned = kept.readout if kept else assign_labels(scores, targets, classes, per_class, seed=seed)
+        assigned = kept.readout if kept else _assign(setup, name, scores)
         mapping = calibrated(assigned, scores, targets, name)
 
     if settings.readout or mapping is None:
@@ -78,6 +82,23 @@ def read(setup: Setup, replies: Replies, earlier: Reading | None = None) -> Read
     else:
         best = mapping
     return Reading(space, scores, direct, mapping, best)
+
+
+def remapped(setup: Setup, reading: Reading, prompted_scores: Tensor) -> Reading:
+    """`reading` with the labels that the training images get most under a prompt."""
+    assert reading.mapping is not None
+    (name,) = reading.mapping.weights
+    mapping = calibrated(_assign(setup, name, prompted_scores), reading.scores, setup.targets, name)
+    return replace(
+        reading, mapping=mapping, best=mapping if reading.best is reading.mapping else reading.best
+    )
+
+
+def _assign(setup: Setup, name: str, scores: Tensor) -> Readout:
+    settings = setup.settings
+    per_class = settings.labels_per_class if name == "multi-label" else 1
+    seed = setup.seed if settings.label_choice == "random" else None
+    return assign_labels(scores, setup.targets, len(setup.classes), per_class, seed=seed)
 
 
 def _space(setup: Setup, replies: Replies) -> ScoreSpace:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import torch
@@ -22,7 +23,7 @@ from .clean_pass import clean_pass
 from .examples import Examples, split
 from .loop import Learner, Progress
 from .objective import FixedObjective, LinearObjective
-from .reading import Reading, read
+from .reading import Reading, read, remapped
 from .scorer import Scorer
 from .setup import Setup, seeded
 
@@ -88,6 +89,12 @@ def learn(
     replayable = folder is not None and layer.provider.info.device == "cpu"
     keep = plan.final_pass + plan.final_reserve
     scorer = Scorer(layer, clean.space, examples, allowance=plan.training, keep=keep, replayable=replayable)
+    if settings.label_choice == "prompted" and clean.assigns_labels and 2 * len(targets) <= scorer.left:
+        prompt.freeze(examples.context.to(layer.provider.info.device))
+        with suppress(CapReached):
+            outcome.clean = clean = remapped(
+                setup, clean, scorer.prompted(prompt, torch.arange(len(targets)))
+            )
     objective = (
         FixedObjective(clean.mapping.readout)
         if clean.mapping

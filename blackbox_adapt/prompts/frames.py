@@ -11,6 +11,8 @@ from .base import PAPER_UNIT, Prompt, PromptShape
 class _Border(Prompt):
     """One weight for each colour of each cell that touches the border."""
 
+    #: The value of every weight at a neutral start.
+    neutral = 0.0
     inside: Tensor
     cell_of_pixel: Tensor
 
@@ -24,8 +26,9 @@ class _Border(Prompt):
         used, numbers = cells[~inside].unique(return_inverse=True)
         self.register_buffer("inside", inside, persistent=False)
         self.register_buffer("cell_of_pixel", torch.zeros_like(cells).masked_scatter(~inside, numbers), False)
+        count = (3, len(used))
         self.weights = nn.Parameter(
-            (torch.randn if settings.start == "random" else torch.zeros)(3, len(used))
+            torch.randn(count) if settings.start == "random" else torch.full(count, self.neutral)
         )
 
     def pattern(self, code: Tensor) -> Tensor:
@@ -41,6 +44,9 @@ class Frame(_Border):
 
 class Program(_Border):
     """BAR (Tsai et al., 2020): the image, shrunk, inside an adversarial program."""
+
+    #: Nearly the black of zero padding, but where tanh still has a slope.
+    neutral = -1.5
 
     def render(self, code: Tensor, images: Tensor, context: Tensor) -> Tensor:
         side = len(self.inside) - 2 * self.width
