@@ -27,8 +27,8 @@ from blackbox_adapt.pretrained import best_device
 from . import common
 from .plain import PlainClip, PlainLoop, autocast
 
-GPU_SIZES = {"batch_size": 128, "images": 51_200, "small": 5000, "large": 5000}
-CPU_SIZES = {"batch_size": 8, "images": 320, "small": 200, "large": 40}
+GPU_SIZES = {"batch_size": 128, "images": 51_200, "small": 5000, "large": 5000, "sample": 5000}
+CPU_SIZES = {"batch_size": 8, "images": 160, "small": 5000, "large": 500, "sample": 96}
 DEMO_CLASSES = 10
 JPEG_SHAPES = {"small": (320, 240), "large": (4000, 3000)}
 LIGHT_COMMANDS = ("--help", "providers", "cache info", "fit --budget none")
@@ -124,7 +124,9 @@ class Bench:
         zero_shot(warm_up)
         for name, shape in JPEG_SHAPES.items():
             if paths := write_jpegs(self.folder / name, self.sizes[name], shape):
-                ours, theirs = (len(paths) / seconds(work, paths) for work in (adapter.predict, zero_shot))
+                sample = paths[: self.sizes["sample"]]
+                ours = len(paths) / seconds(adapter.predict, paths)
+                theirs = len(sample) / seconds(zero_shot, sample)
                 work = f"predict with {parts}, {len(paths):,} JPEGs of {shape[0]} x {shape[1]}"
                 yield _row(work, ours, "zero-shot pipeline", theirs, "2x" if self.on_gpu else "1.5x")
 
@@ -172,6 +174,7 @@ def start_up(repeats: int) -> Iterator[list[str]]:
 @click.option("--images", type=int, help="For each training loop and its baseline.")
 @click.option("--small", type=int, help="Small JPEGs to predict.")
 @click.option("--large", type=int, help="12-megapixel JPEGs to predict; each takes about 2 MB of disk.")
+@click.option("--sample", type=int, help="Of those JPEGs, the most that the slower pipeline is timed on.")
 @click.option("--repeats", default=5, show_default=True, help="Starts of each light command.")
 def main(
     model: str,

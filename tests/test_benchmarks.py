@@ -4,13 +4,13 @@ import pytest
 import torch
 from click.testing import CliRunner
 
-from benchmarks import ablation, memory, paper, rosenbrock, speed, white_box
+from benchmarks import ablation, baselines, memory, paper, rosenbrock, speed, white_box
 from benchmarks.plain import PlainClip, PlainLoop
-from blackbox_adapt import load_provider
+from blackbox_adapt import fit, load_provider
 from blackbox_adapt.data import load_task
 from blackbox_adapt.pixels import to_float
-from tests.tiny_models import save_clip, save_vit
-from tests.toys import CLASSES, as_tensor, colour_images, write_folder
+from tests.tiny_models import save_classifier, save_clip, save_vit
+from tests.toys import CLASSES, as_tensor, colour_images, colour_provider, write_folder
 
 
 @pytest.fixture(scope="module")
@@ -79,6 +79,22 @@ def test_ablation(clip, vit, data, tmp_path):
         run(ablation, options, data, "--model", clip, "--self-supervised", vit, "--out", tmp_path / "o")
     )
     assert [row[3] for row in rows] == ["47.9%", "69.4%", "73.1%"]
+
+
+def test_baselines(tmp_path):
+    for part, seed in (("train", 0), ("test", 1)):
+        images, labels = colour_images(3, seed=seed)
+        write_folder(tmp_path / "malaria" / part, images[:6], labels[:6])
+    words = [tmp_path, "--classifier", save_classifier(tmp_path / "model"), "--out", tmp_path / "out"]
+    rows = table(run(baselines, "--method bar --budget 60 --seeds 1", *words))
+    assert [row[1] for row in rows] == ["accuracy", "sensitivity to blue", "specificity"]
+
+
+def test_an_adapter_without_its_prompt_is_zero_shot():
+    test = colour_images(10, seed=1)
+    adapter = fit(colour_provider(), colour_images(8), test=test, method="vp", budget=1000)
+    plain = baselines.without_prompt(adapter).evaluate(test)["accuracy"]
+    assert plain == adapter.results["zero_shot_accuracy"] < adapter.results["accuracy"]
 
 
 def test_paper(clip, data, tmp_path):
