@@ -24,17 +24,19 @@ class _Price(Options):
     price: float = Field(ge=0)
 
 
-def provider_names() -> list[str]:
-    return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
+def installed_providers() -> dict[str, EntryPoint]:
+    """By name, in order. Each call reads the metadata of every installed package."""
+    found = entry_points(group=ENTRY_POINT_GROUP)
+    return {name: found[name] for name in sorted(found.names)}
 
 
 def find_factory(name: str) -> Callable[..., Provider]:
     """The class or function behind an installed provider's name, or behind `module:factory`."""
     if ":" in name:
         return import_named(name)
-    if name not in (installed := entry_points(group=ENTRY_POINT_GROUP)).names:
-        raise UsageError(f"Unknown provider {name!r}. Use {', '.join(provider_names())} or module:factory.")
-    return _import(installed[name])
+    if name not in (installed := installed_providers()):
+        raise UsageError(f"Unknown provider {name!r}. Use {', '.join(installed)} or module:factory.")
+    return import_entry(installed[name])
 
 
 def import_named(name: str) -> Any:
@@ -44,10 +46,10 @@ def import_named(name: str) -> Any:
         sys.path.append(here)
     if not EntryPoint.pattern.match(name):
         raise UsageError(f"{name!r} is not of the form module:name.")
-    return _import(EntryPoint(name, name, ENTRY_POINT_GROUP))
+    return import_entry(EntryPoint(name, name, ENTRY_POINT_GROUP))
 
 
-def _import(entry: EntryPoint) -> Any:
+def import_entry(entry: EntryPoint) -> Any:
     try:
         return entry.load()
     except (Exception, SystemExit) as error:

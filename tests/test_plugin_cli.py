@@ -13,7 +13,7 @@ import blackbox_adapt
 from blackbox_adapt import load_provider
 from blackbox_adapt.cli import main
 from blackbox_adapt.errors import UsageError
-from blackbox_adapt.registry import provider_names
+from blackbox_adapt.registry import installed_providers
 
 from .servers import Faults, PlainServer, colour_images
 
@@ -32,7 +32,7 @@ def test_listing_imports_nothing_heavy():
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
     assert result.returncode == 0, result.stderr
-    assert set(provider_names()) <= {line.split()[0] for line in result.stdout.splitlines() if line}
+    assert set(installed_providers()) <= {line.split()[0] for line in result.stdout.splitlines() if line}
     assert all(word in result.stdout for word in ("api_key_env", "[required]", "[secret]", "NCHW|NHWC"))
     assert "Unavailable" not in result.stdout
 

@@ -1,18 +1,8 @@
 """`bbadapt providers`: what is installed, and whether a provider keeps the contract."""
 
-from __future__ import annotations
-
-import shutil
-import textwrap
-from typing import Literal, get_args, get_origin
-
 import click
-from pydantic import SecretStr
-from pydantic.fields import FieldInfo
 
-from ..errors import CapReached, UsageError
-from ..provider import Options
-from ..registry import find_factory, load_provider, provider_names
+from ..errors import CapReached
 from . import options as shared
 
 
@@ -21,9 +11,9 @@ from . import options as shared
 def command(ctx: click.Context) -> None:
     """List the providers and their options, or check one."""
     if ctx.invoked_subcommand is None:
-        for name in provider_names():
-            click.echo(_entry(name))
-        click.echo("Every provider also takes -o price=USD, for one image. NAME may also be module:factory.")
+        from .provider_list import provider_list
+
+        click.echo("\n".join(provider_list()))
 
 
 @command.command()
@@ -33,6 +23,8 @@ def command(ctx: click.Context) -> None:
 @shared.yes
 def check(name: str, options: dict[str, str], max_cost: float | None, yes: bool) -> None:
     """Send NAME a few images, past the cache, and check its replies."""
+    from ..registry import load_provider
+
     provider = load_provider(name, **options)
 
     from ..query.meter import affordable
@@ -49,47 +41,3 @@ def check(name: str, options: dict[str, str], max_cost: float | None, yes: bool)
             failed.append(result.name)
     if failed:
         raise CheckFailed(f"{name} failed: {', '.join(failed)}.")
-
-
-def _entry(name: str) -> str:
-    title = click.style(name, bold=True)
-    try:
-        return f"{title}  {_describe(name)}"
-    except UsageError as error:
-        problem = str(error)
-    except (Exception, SystemExit) as error:
-        problem = f"{type(error).__name__}: {error}. Repair or reinstall the package that provides it."
-    return f"{title}  Unavailable. {problem}\n"
-
-
-def _describe(name: str) -> str:
-    factory = find_factory(name)
-    lines = [(factory.__doc__ or "").strip().partition("\n")[0]]
-    if problem := getattr(factory, "unavailable", lambda: None)():
-        lines.append(f"  Unavailable. {problem}")
-    fields: dict[str, FieldInfo] = getattr(factory, "Options", Options).model_fields
-    column = max(map(len, fields), default=0)
-    width = max(column + 40, shutil.get_terminal_size((110, 0)).columns)
-    for key, field in sorted(fields.items(), key=lambda item: not item[1].is_required()):
-        start = f"  {key:{column}}  "
-        wrapped = textwrap.fill(
-            _explain(field), width, initial_indent=start, subsequent_indent=" " * len(start)
-        )
-        lines.append(wrapped or start.rstrip())
-    return "\n".join(lines) + "\n"
-
-
-def _explain(field: FieldInfo) -> str:
-    types = (field.annotation, *get_args(field.annotation))
-    choices = [str(choice) for kind in types if get_origin(kind) is Literal for choice in get_args(kind)]
-    notes = ["|".join(choices)] if choices else []
-    if field.is_required():
-        notes.append("required")
-    if SecretStr in types:
-        notes.append("secret")
-    elif not (field.is_required() or field.default_factory or field.default is None):
-        default = (
-            ",".join(map(str, field.default)) if isinstance(field.default, tuple | list) else field.default
-        )
-        notes.append(f"default: {default}")
-    return " ".join([field.description or "", f"[{'; '.join(notes)}]" if notes else ""]).strip()
