@@ -39,6 +39,11 @@ def half_precision(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if cpu_has("avx512_bf16", "amx_bf16") else torch.float32
 
 
+def same_but_for_rounding(outputs: Tensor, expected: Tensor) -> bool:
+    """Whether a faster way of running a model still gives its N x D outputs."""
+    return bool(F.cosine_similarity(outputs, expected).mean() > 0.995)
+
+
 def within_memory(work: Callable[[int], T], batch_size: int) -> tuple[T, int]:
     """`work(batch_size)`, halving the batch until it fits the device, and the size that did."""
     while batch_size > 1:

@@ -41,7 +41,7 @@ class LocalClip(Provider):
         return bound
 
     def expect(self, images: int) -> None:
-        self._model.runner.expect(images)
+        self._model.runner.compiler.expect(images)
 
     def predict(self, images: Tensor) -> Tensor:
         if self._texts is None:

@@ -49,7 +49,7 @@ class LocalClassifier(Provider):
         self.info = self._run.info(cut, kind=kind, labels=self._labels)
 
     def expect(self, images: int) -> None:
-        self._run.expect(images)
+        self._run.compiler.expect(images)
 
     def predict(self, images: Tensor) -> RawScores:
         logits = self._run(images)

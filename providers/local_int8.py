@@ -1,8 +1,9 @@
 """8-bit matrix products for transformers on x86 CPUs with VNNI."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+
+from blackbox_adapt.pretrained import same_but_for_rounding
 
 #: Narrower layers gain nothing from int8.
 _MIN_WIDTH = 256
@@ -46,11 +47,6 @@ class Int8Linear(nn.Module):
         return torch.addcmul(self.bias, product, step, out=product)
 
 
-def agree(outputs: Tensor, expected: Tensor) -> bool:
-    """Whether a faster way of running a model gives its N x D outputs, but for rounding."""
-    return bool(F.cosine_similarity(outputs, expected).mean() > 0.995)
-
-
 def quantise(model: nn.Module, sample: Tensor) -> bool:
     """Switch `model` to int8 in place if that leaves its output on `sample` nearly unchanged.
 
@@ -74,7 +70,7 @@ def quantise(model: nn.Module, sample: Tensor) -> bool:
     layers = {name: layer for name, layer in layers.items() if layer in peaks}
     for name, layer in layers.items():
         model.set_submodule(name, Int8Linear(layer, peaks[layer]))
-    if layers and agree(model(sample).float(), expected):
+    if layers and same_but_for_rounding(model(sample).float(), expected):
         return True
     for name, layer in layers.items():
         model.set_submodule(name, layer)

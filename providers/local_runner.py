@@ -1,7 +1,5 @@
 """Running a local vision model on 8-bit images as fast as the hardware allows."""
 
-import logging
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -13,15 +11,12 @@ from blackbox_adapt.pixels import calibration_cards, to_float, to_pixels
 from blackbox_adapt.pretrained import Checkpoint, ModelInput, best_device, cpu_has, half_precision
 from blackbox_adapt.provider import ProviderInfo
 
-from .local_int8 import agree, quantise
+from .local_compiler import Compiler
+from .local_int8 import quantise
 from .local_options import LocalOptions
 
 #: Below this many weights, lower precision loses accuracy and saves no time.
 _SMALL_MODEL = 5_000_000
-#: Compiling is taken to cost a minute and save a quarter of the time, so it pays from this many seconds on.
-_LONG_RUN = 240
-#: Where it is faster than the alternatives. On a CPU, int8 is.
-_COMPILED_DEVICES = ("cuda",)
 
 
 class Tower(nn.Module):
@@ -37,6 +32,7 @@ class Tower(nn.Module):
 
 
 class Runner:
+    @torch.no_grad()
     def __init__(self, tower: Tower, model_input: ModelInput, checkpoint: Checkpoint, options: LocalOptions):
         self.device = best_device(options.device)
         on_cpu = self.device.type == "cpu"
@@ -55,16 +51,17 @@ class Runner:
         arithmetic = str(self.dtype).removeprefix("torch.")
         if on_cpu and self.dtype == torch.bfloat16:
             _use_exact_gelu(tower)
-        if has_int8 and precision in ("auto", "int8"):
-            with torch.no_grad():
-                if quantise(tower, model_input(calibration_cards(model_input.size)).to(self.dtype)):
-                    arithmetic += "+int8"
-        self._compiled = self._compile() if options.compile else None
-        self._may_compile = options.compile is None and self.device.type in _COMPILED_DEVICES
+        cards = calibration_cards(model_input.size).to(self.device)
+        if has_int8 and precision in ("auto", "int8") and quantise(tower, model_input(cards).to(self.dtype)):
+            arithmetic += "+int8"
+        self.compiler = Compiler(self._forward, self.device, options.compile)
+        if options.compile:
+            full_batch = to_pixels(cards)[torch.arange(self.batch_size) % len(cards)]
+            arithmetic += " compiled" if self.compiler.compile_for(full_batch) else ""
         self._identity = {
             "model": checkpoint.name,
             "revision": checkpoint.revision,
-            "runtime": f"{self.device.type} {arithmetic}{' compiled' if self._compiled else ''}",
+            "runtime": f"{self.device.type} {arithmetic}",
         }
 
     def info(self, identity: dict[str, Any], **fields: Any) -> ProviderInfo:
@@ -77,53 +74,13 @@ class Runner:
             **fields,
         )
 
-    def expect(self, images: int) -> None:
-        """Compile the model if scoring `images` would repay that."""
-        if self._may_compile and images * self._seconds_an_image() > _LONG_RUN:
-            self._may_compile, self._compiled = False, self._compile()
-
     @torch.no_grad()
     def __call__(self, pixels: Tensor) -> Tensor:
-        if self._compiled and len(pixels) == self.batch_size:
-            # A CUDA graph reuses its output buffer.
-            return self._compiled(pixels.to(self.device)).clone()
-        return self._forward(pixels.to(self.device))
+        return self.compiler(pixels.to(self.device))
 
     def _forward(self, pixels: Tensor) -> Tensor:
         images = self.model_input(to_float(pixels))
         return self.tower(images.to(self.dtype, memory_format=torch.channels_last)).float()
-
-    @torch.no_grad()
-    def _compile(self) -> Callable[[Tensor], Tensor] | None:
-        """Only full batches are compiled, so that one shape is ever traced."""
-        mode = "reduce-overhead" if self.device.type == "cuda" else None
-        compiled = torch.compile(self._forward, mode=mode, dynamic=False)
-        try:
-            cards = self._cards()
-            if agree(self._forward(cards), compiled(cards)):
-                return compiled
-            problem = "changed its scores"
-        except Exception as error:
-            problem = f"failed with {type(error).__name__}"
-        logging.getLogger("blackbox_adapt").warning("The model runs uncompiled: torch.compile %s.", problem)
-        return None
-
-    @torch.no_grad()
-    def _seconds_an_image(self) -> float:
-        """0 if a full batch does not fit in memory, since smaller ones would not be compiled."""
-        try:
-            cards = self._cards()
-            self._forward(cards).cpu()  # The first pass loads kernels.
-            started = time.perf_counter()
-            self._forward(cards).cpu()
-        except torch.OutOfMemoryError:
-            return 0.0
-        return (time.perf_counter() - started) / len(cards)
-
-    def _cards(self) -> Tensor:
-        """A full batch of test images."""
-        cards = to_pixels(calibration_cards(self.model_input.size))
-        return cards[torch.arange(self.batch_size) % len(cards)].to(self.device)
 
 
 def _use_exact_gelu(tower: nn.Module) -> None:

@@ -5,7 +5,7 @@ import torch
 import transformers
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-from blackbox_adapt import BbadaptError, load_provider
+from blackbox_adapt import BbadaptError, fit, load_provider
 from blackbox_adapt.pretrained import cpu_has
 from blackbox_adapt.testing import check_provider
 
@@ -76,27 +76,43 @@ def test_compile_without_a_compiler_still_answers(tmp_path, monkeypatch, caplog)
     )
 
 
+@pytest.fixture
+def compiled_calls(monkeypatch):
+    """For each graph that is compiled, a list that grows with each of its calls."""
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(calls := [])
+        return lambda *arguments: calls.append(1) or graph(*arguments)
+
+    torch.compiler.reset()
+    monkeypatch.setattr("bbadapt_providers.local_compiler._COMPILED_DEVICES", ("cpu",))
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    return graphs
+
+
 @pytest.mark.parametrize(
     ("option", "images", "compilations"),
     [(None, 100, 0), (None, 10**9, 1), (False, 10**9, 0), (True, 100, 1)],
 )
-def test_a_model_is_compiled_once_if_the_run_repays_it(tmp_path, monkeypatch, option, images, compilations):
-    graphs = []
-
-    def backend(graph, inputs):
-        graphs.append(graph)
-        return graph
-
-    torch.compiler.reset()
-    monkeypatch.setattr("bbadapt_providers.local_runner._COMPILED_DEVICES", ("cpu",))
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+def test_a_model_is_compiled_once_if_the_run_repays_it(
+    tmp_path, compiled_calls, option, images, compilations
+):
     options = {"model": save_classifier(tmp_path), "device": "cpu", "batch_size": len(IMAGES)}
     provider = load_provider("local-hf", compile=option, **options)
     for _ in range(2):
         provider.expect(images)
         scores = provider.predict(IMAGES)
-    assert len(graphs) == compilations
+    assert len(compiled_calls) == compilations
     torch.testing.assert_close(scores, load_provider("local-hf", **options).predict(IMAGES))
+
+
+@pytest.mark.parametrize("option", [None, True])
+def test_steps_smaller_than_a_full_batch_run_compiled(tmp_path, monkeypatch, compiled_calls, option):
+    monkeypatch.setattr("bbadapt_providers.local_compiler._LONG_RUN", 0)
+    provider = load_provider("local-clip", model=save_clip(tmp_path), batch_size=128, compile=option)
+    steps = fit(provider, colour_images(2), method="vp", budget=100).results["steps"]
+    assert len(compiled_calls[-1]) >= steps > 5
 
 
 def test_a_compiled_model_that_gives_other_scores_is_not_used(tmp_path, monkeypatch, caplog):
