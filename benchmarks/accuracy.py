@@ -7,14 +7,13 @@ Finished fits are read back from --out, so rows can be run in parts and in paral
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import click
 
-from blackbox_adapt import Provider, fit, load_provider
+from blackbox_adapt import fit
 from blackbox_adapt.comparison.table import plot_accuracy
 from blackbox_adapt.wording import PART_NAMES
 
@@ -43,15 +42,10 @@ ROWS = {
 }
 
 
-@cache
-def provider(name: str, **options: Any) -> Provider:
-    return load_provider(name, **options)
-
-
 @click.command(help=__doc__)
 @common.data_argument
 @common.model_option()
-@click.option("--classifier", default="microsoft/resnet-50", show_default=True, help="For the top-10 row.")
+@common.classifier_option
 @common.encoder_option
 @common.shots_option
 @common.seeds_option
@@ -74,11 +68,7 @@ def main(
             return json.loads((folder / "adapter.json").read_bytes())["results"]
         if dataset in SYNTHETIC:
             source = generate(data / "mnist", out / dataset, dataset)
-        chosen = (
-            provider("local-hf", model=classifier, top_k=10)
-            if row.top_10
-            else provider("local-clip", model=model)
-        )
+        chosen = common.provider(model, classifier, top_10=row.top_10)
         labels = common.labels_file(source)
         return fit(
             chosen, source, labels=labels, budget=row.budget, seed=seed, out=folder, **row.options, **options

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from blackbox_adapt import Adapter, fit, load_provider
+from blackbox_adapt import Adapter, fit
 from blackbox_adapt.prompts import NoPrompt, PromptShape
 
 from . import common
@@ -43,7 +43,7 @@ def cell(shares: list[float]) -> str:
 @click.command(help=__doc__)
 @common.data_argument
 @common.model_option()
-@click.option("--classifier", default="microsoft/resnet-50", show_default=True)
+@common.classifier_option
 @click.option("--method", "methods", multiple=True, type=click.Choice(list(TASKS)), default=list(TASKS))
 @click.option("--budget", default=10_240, show_default=True, help="Images for each fit.")
 @common.shots_option
@@ -54,11 +54,7 @@ def main(
 ) -> None:
     def rows(method: str) -> Iterator[list[str]]:
         name, cut = TASKS[method]
-        provider = (
-            load_provider("local-hf", model=classifier, top_k=10)
-            if cut
-            else load_provider("local-clip", model=model)
-        )
+        provider = common.provider(model, classifier, top_10=cut)
         labels, plain, prompted = None if cut else common.labels_file(data / name), [], []
         for seed in range(seeds):
             folder = out / f"{method}-{options['budget']}-seed{seed}"

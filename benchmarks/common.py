@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,6 +11,7 @@ from unittest.mock import patch
 
 import click
 
+from blackbox_adapt import Provider, load_provider
 from blackbox_adapt.wording import percent
 
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
@@ -19,6 +21,9 @@ data_argument = click.argument("data", type=click.Path(exists=True, file_okay=Fa
 shots_option = click.option("--shots", default=16, show_default=True)
 seeds_option = click.option("--seeds", default=3, show_default=True, help="How many.")
 encoder_option = click.option("--encoder", help="Replaces each method's own encoder.")
+classifier_option = click.option(
+    "--classifier", default="microsoft/resnet-50", show_default=True, help="Cut to its ten best labels."
+)
 
 
 def model_option(default: str = DEFAULT_MODEL) -> Any:
@@ -29,6 +34,13 @@ def out_option(name: str) -> Any:
     return click.option(
         "--out", type=click.Path(path_type=Path), default=f"runs/{name}", help="Fits resume from here."
     )
+
+
+@cache
+def provider(model: str, classifier: str, *, top_10: bool) -> Provider:
+    if top_10:
+        return load_provider("local-hf", model=classifier, top_k=10)
+    return load_provider("local-clip", model=model)
 
 
 def labels_file(data: Path) -> Path | None:

@@ -78,16 +78,16 @@ def column(classes: int, shots: int, scored: int) -> Iterator[tuple[str, str]]:
         }
         for name, arguments in commands.items():
             yield f"`bbadapt {name}`", measure("-m", "blackbox_adapt", name, *arguments)
-        given, adapter = f"{PROVIDER!r}, {train!r}, encoder='pca'", f"Adapter.load({out!r})"
+        given, adapter = f"{PROVIDER!r}, {train!r}, encoder='pca'", f"bb.Adapter.load({out!r})"
         calls = {
-            "fit": f"fit({given}, fresh=True)",
+            "fit": f"bb.fit({given}, fresh=True)",
             "Adapter.evaluate": f"{adapter}.evaluate({test!r}, fresh=True)",
             "Adapter.predict": f"{adapter}.predict({test!r}, fresh=True)",
             "export": f"from blackbox_adapt.export import export; export({adapter}, {out + '.pt2'!r}, 'pt2')",
-            "compare": f"compare({given}, test={test!r}, methods=['gated', 'vp'], seeds=[1])",
+            "compare": f"bb.compare({given}, test={test!r}, methods=['gated', 'vp'], seeds=[1])",
         }
         for name, call in calls.items():
-            yield f"`{name}`", measure("-c", f"from blackbox_adapt import Adapter, compare, fit; {call}")
+            yield f"`{name}`", measure("-c", f"import blackbox_adapt as bb; {call}")
 
 
 @click.command(help=__doc__)

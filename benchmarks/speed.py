@@ -16,11 +16,12 @@ import click
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
 from blackbox_adapt import Provider, load_provider, plan_fit
 from blackbox_adapt.data import class_texts
 from blackbox_adapt.job import Job
-from blackbox_adapt.pixels import to_float
+from blackbox_adapt.pixels import to_float, to_pixels
 from blackbox_adapt.plan import TEST_CARDS
 from blackbox_adapt.pretrained import best_device
 
@@ -31,7 +32,7 @@ GPU_SIZES = {"batch_size": 128, "images": 51_200, "small": 5000, "large": 5000, 
 CPU_SIZES = {"batch_size": 8, "images": 160, "small": 5000, "large": 200, "sample": 48}
 DEMO_CLASSES = 10
 JPEG_SHAPES = {"small": (320, 240), "large": (4000, 3000)}
-LIGHT_COMMANDS = ("--help", "providers", "cache info", "fit --budget none")
+LIGHT_COMMANDS = ("--help", "providers", "cache info", "fit --provider unknown --data demo")
 PARTS = ("blackvip", "gated", "predict", "start-up")
 
 
@@ -94,18 +95,14 @@ class Bench:
         batch = to_float(pixels[torch.arange(self.sizes["batch_size"]) % len(pixels)]).to(best_device())
         if self.on_gpu:
             bare, batch = torch.compile(bare.half(), mode="reduce-overhead", dynamic=False), batch.half()
-
-        @torch.inference_mode()
-        def forward(count: int) -> None:
-            for _ in range(count):
-                bare(batch)
-
-        # A CUDA graph is recorded on the second call.
-        seconds(forward, 3 if self.on_gpu else 1)
-        batches = max(1, self.sizes["images"] // len(batch))
-        baseline = batches * len(batch) / seconds(forward, batches)
-        name, target = ("bare compiled model", "0.85x") if self.on_gpu else ("float32 forward pass", "2x")
-        yield _row("gated", self._training_speed(job), name, baseline, target)
+        baseline, ours = self._model_speed(bare, batch), self._training_speed(job)
+        if self.on_gpu:
+            yield _row("gated", ours, "bare compiled model", baseline, "0.85x")
+            return
+        yield _row("gated", ours, "float32 forward pass", baseline, "2x")
+        assert job.setup.provider is not None
+        fastest = self._model_speed(job.setup.provider.predict, to_pixels(batch))
+        yield _row("gated", ours, "bare model at the same precision", fastest, "0.85x")
 
     def predict(self) -> Iterator[list[str]]:
         from transformers import pipeline
@@ -138,6 +135,17 @@ class Bench:
         )
         # Scoring the demo's test images would only take time.
         return replace(job, setup=replace(job.setup, task=replace(job.setup.task, test=None)))
+
+    @torch.no_grad()
+    def _model_speed(self, model: Callable[[Tensor], object], batch: Tensor) -> float:
+        def forward(count: int) -> None:
+            for _ in range(count):
+                model(batch)
+
+        # A CUDA graph is recorded on the second call.
+        seconds(forward, 3)
+        batches = max(1, self.sizes["images"] // len(batch))
+        return batches * len(batch) / seconds(forward, batches)
 
     def _training_speed(self, job: Job) -> float:
         results = job.run().results

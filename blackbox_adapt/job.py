@@ -53,7 +53,7 @@ class Job:
     def local_estimate(self) -> float | None:
         """The local encoder's leave-one-out accuracy on the training images, if there are enough."""
         local = self.setup.local
-        return estimate(local, self.setup.targets)["estimate"] if local else None
+        return estimate(local, self.setup.targets)[0] if local else None
 
     def resumes(self, out: str | Path, *, fresh: bool = False) -> bool:
         """Whether `run` would continue a fit in `out`. Raises if `out` holds a different one."""

@@ -112,4 +112,4 @@ def test_memory(clip, name, parameters):
 def test_speed(clip):
     options = "--encoder pca --shots 1 --batch-size 2 --images 40 --small 3 --large 0 --repeats 1"
     rows = table(run(speed, options, "--model", clip))
-    assert len(rows) == 8 and all(row[4].endswith("x") for row in rows[:3])
+    assert len(rows) == 9 and all(row[4].endswith("x") for row in rows[:4])

@@ -47,23 +47,22 @@ def _parts(outcome: Outcome) -> dict[str, _Part]:
     return parts
 
 
-def estimate(stack: Stack, targets: Tensor, rows: Tensor | None = None) -> dict[str, Any]:
-    """A part's figures before any test: its accuracy on `rows`, or on every image that can be left out."""
+def estimate(stack: Stack, targets: Tensor, rows: Tensor | None = None) -> tuple[float | None, int]:
+    """The accuracy on `rows`, or on every image that can be left out, and the number of those images."""
     rows = judged_weights(targets).nonzero()[:, 0] if rows is None else rows
     # A mapping by frequency has seen these images' labels.
     if stack.left_out is None or not len(rows) or stack.weights.keys() & {"one-to-one", "multi-label"}:
-        return {"estimate": None, "estimate_images": 0, "test": None}
-    share = accuracy(stack.left_out[rows], targets[rows])
-    return {"estimate": share, "estimate_images": len(rows), "test": None}
+        return None, 0
+    return accuracy(stack.left_out[rows], targets[rows]), len(rows)
 
 
 def estimates(outcome: Outcome) -> dict[str, Any]:
     """The results that need no test image."""
     setup, parts = outcome.setup, _parts(outcome)
-    table = {
-        name: estimate(part.stack, setup.targets, outcome.held_out if part.prompted else None)
-        for name, part in parts.items()
-    }
+    table = {}
+    for name, part in parts.items():
+        share, images = estimate(part.stack, setup.targets, outcome.held_out if part.prompted else None)
+        table[name] = {"estimate": share, "estimate_images": images, "test": None}
     adapter, adds = parts["adapter"], None
     if outcome.clean and setup.local and table["adapter"]["estimate"] is not None:
         adds = earns_its_place(
