@@ -48,7 +48,7 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("export", type=Path, help="The file that `bbadapt export --out` named.")
     parser.add_argument("images", type=Path, nargs="+")
-    parser.add_argument("--url", help="The provider; an adapter fitted with --provider none needs none.")
+    parser.add_argument("--url", help="The provider, if the adapter calls one.")
     arguments = parser.parse_args()
     about = json.loads(Path(f"{arguments.export}.json").read_bytes())
     if about["labels"] and not arguments.url:

@@ -237,3 +237,14 @@ def test_the_command_tells_test_accuracy_from_estimates(tmp_path):
     assert "estimated from 18 training images" in untested and "test images" not in untested
     assert "labels are not the classes" in untested and "kept no prompt" in untested
     assert "calls no provider" in said("none", encoder="pca")
+
+
+def test_a_provider_without_weight_is_left_out_of_the_export(tmp_path):
+    adapter, images = random_adapter({"encoder": "pca", "readout": True}), pictures(3, SIZE, SIZE)
+    adapter.readout.score_weight.zero_()
+    files = export(adapter, tmp_path / "a.pt2")
+    about = json.loads(files.description.read_text())
+    assert (about["labels"], about["texts"]) == ([], None)
+    probabilities = torch.export.load(files.readout).module()(images, torch.zeros(3, 0))
+    expected = [each.confidence for each in adapter.predict(list(images))]
+    assert probabilities.amax(1).tolist() == pytest.approx(expected, abs=1e-5)

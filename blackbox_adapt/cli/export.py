@@ -21,8 +21,11 @@ from . import options as shared
 @shared.trust_code
 def command(adapter: Path, format: str | None, out: Path, force: bool, trust_code: bool) -> None:
     """Write the preprocessor, and beside it the readout, as files that run without bbadapt."""
+    from ..export import choose_format, export
+
+    format = choose_format(out, format)
+
     from ..adapter import Adapter
-    from ..export import export
 
     opened = Adapter.load(adapter, trust_code=trust_code)
     done = export(opened, out, format, force=force)
@@ -30,13 +33,13 @@ def command(adapter: Path, format: str | None, out: Path, force: bool, trust_cod
         f"Preprocessor: {done.preprocessor}",
         f"Readout: {done.readout}",
         f"Labels and classes: {done.description}",
-        f"Checked against the adapter: {done.check.close_pixels:.2%} of values within one grey level, "
-        f"class probabilities within {done.check.probability_error:.1e}.",
+        f"Checked against the adapter in float32: {done.check.close_pixels:.2%} of values within one grey "
+        f"level, class probabilities within {done.check.probability_error:.1e}.",
     ]
     parts, manifest = opened.results.get("parts", {}), opened.manifest
     lines.append(f"Accuracy with the readout: {_accuracy(parts.get('adapter'))}.")
-    if manifest.provider is None:
-        lines.append("This adapter has no prompt and calls no provider: deploy the readout alone.")
+    if not opened.calls_provider:
+        lines.append("This adapter calls no provider: deploy the readout alone.")
     else:
         alone = parts.get("prompt" if manifest.prompt_kept else "zero_shot")
         cause = "none, because the provider's labels are not the classes"

@@ -8,15 +8,14 @@ import tempfile
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-
-from ..adapter import Adapter
-from ..errors import AdapterError, BbadaptError, UsageError
+from ..errors import UsageError
 from ..paths import write_atomically
-from .checking import Check, check
-from .graphs import ImageReadout, portable, runner, serialise
+
+if TYPE_CHECKING:
+    from ..adapter import Adapter
+    from .checking import Check
 
 FORMATS = ("pt2", "onnx")
 _VERSION_KEY = "bbadapt_export"
@@ -36,8 +35,11 @@ def export(adapter: Adapter, path: str | Path, format: str | None = None, *, for
     `format` defaults to the suffix. An earlier export is replaced, and any other file only with `force`.
     Nothing is written unless both modules agree with the adapter.
     """
-    path = Path(path).expanduser()
-    format = _choose_format(path, format)
+    # Imported here, so that the command line can check a format without torch.
+    from .converting import convert, deployed
+
+    adapter, path = deployed(adapter), Path(path).expanduser()
+    format = choose_format(path, format)
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Name a file, such as {path / f'prompt.{format}'}.")
     readout = path.with_name(f"{path.stem}.readout{path.suffix}")
@@ -48,7 +50,7 @@ def export(adapter: Adapter, path: str | Path, format: str | None = None, *, for
 
     # Made first, so that a folder that cannot be written fails before the slow part.
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as staging:
-        graphs, checked = _convert(adapter, format)
+        graphs, checked = convert(adapter, format)
         files = dict(zip((path, readout), graphs, strict=True))
         files[description] = json.dumps(_describe(adapter, format, files), indent=1).encode()
         # All three are on disk before any takes its place, so a full disk cannot mix two exports.
@@ -59,7 +61,7 @@ def export(adapter: Adapter, path: str | Path, format: str | None = None, *, for
     return Exported(path, readout, description, checked)
 
 
-def _choose_format(path: Path, format: str | None) -> str:
+def choose_format(path: Path, format: str | None) -> str:
     suffix = path.suffix.lower().removeprefix(".")
     format = format or suffix
     if format not in FORMATS:
@@ -89,26 +91,6 @@ def _refuse_to_replace(modules: list[Path], description: Path, force: bool) -> N
             raise UsageError(
                 f"{path} exists and is not from an earlier export. Choose another --out, or pass --force."
             )
-
-
-def _convert(adapter: Adapter, format: str) -> tuple[list[bytes], Check]:
-    size = adapter.manifest.size
-    images = {"images": torch.zeros(1, size, size, 3, dtype=torch.uint8)}
-    scores = {"scores": torch.zeros(1, len(adapter.readout.score_weight))}
-    try:
-        graphs = [
-            serialise(portable(adapter.preprocessor(), size), images, "prompted", format),
-            serialise(portable(ImageReadout(adapter), size), images | scores, "probabilities", format),
-        ]
-        return graphs, check(adapter, *(runner(graph, format) for graph in graphs))
-    except BbadaptError:
-        raise
-    except Exception as error:  # A user's own prompt or encoder can fail to trace in any way.
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
-        raise AdapterError(
-            f"This adapter's prompt or encoder cannot be exported as {format} ({cause}). "
-            "Try the other --format, or Adapter.preprocessor() in Python."
-        ) from error
 
 
 def _describe(adapter: Adapter, format: str, modules: dict[Path, bytes]) -> dict[str, Any]:
