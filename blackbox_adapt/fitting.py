@@ -15,13 +15,12 @@ from .encoders import EncoderSpec, load_encoder
 from .encoders.cache import cached_features
 from .errors import UsageError
 from .job import Job, Status
-from .learning.reading import NOT_THE_CLASSES
+from .learning.reading import check_labels
 from .learning.setup import Setup, seeded
 from .methods import resolve_settings, scaled
 from .plan import Plan, make_plan
 from .provider import Provider, ProviderInfo
 from .readouts.evidence import MIN_SHOTS, enough_shots
-from .readouts.mappings import find_class_columns
 from .readouts.probes import probe_texts
 from .registry import as_provider, bind_texts
 from .settings import Settings
@@ -89,9 +88,8 @@ def plan_fit(
         if provider.scores_text:
             bound_texts = _with_probes(texts, provider, chosen)
             provider = bind_texts(provider, bound_texts)
-        known = provider.info.labels
-        if prompt_only and known is not None and find_class_columns(known, texts, train.classes) is None:
-            raise UsageError(NOT_THE_CLASSES)
+        if provider.info.labels is not None:
+            check_labels(provider.info.labels, texts, train.classes, chosen, prompt_only=prompt_only)
         step_images = optimiser.points * min(scaled(chosen, allowance=0).batch_size, len(train))
         if chosen.guarded:
             step_images = _LEAST_GUARDED_TRAINING
@@ -107,7 +105,10 @@ def plan_fit(
             rate=rate,
         )
         if learns_prompt and not plan.training:
-            notes.append("The cap covers one pass and no prompt, so only the readout is fitted.")
+            notes.append(
+                f"Only the readout is fitted: a prompt takes at least {2 * len(train) + step_images:,} "
+                "images to learn, which is more than the cap leaves."
+            )
     if chosen.guarded and not enough_shots(train.targets):
         notes.append(
             f"With fewer than {MIN_SHOTS} images a class nothing can be checked, so a fixed rule is used: "

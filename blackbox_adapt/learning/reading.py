@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from torch import Tensor
 
 from ..errors import UsageError
 from ..readouts.evidence import enough_shots
-from ..readouts.mappings import assign_labels, by_name, find_class_columns, loose
+from ..readouts.mappings import assign_labels, by_name, find_class_columns, loose, require_labels
 from ..readouts.readout import Readout
 from ..readouts.stack import Stack, calibrated, earns_its_place, score_sources, stack
 from ..scores import Replies, ScoreSpace
+from ..settings import Settings
 from .setup import Setup
 
-NOT_THE_CLASSES = (
+_NOT_THE_CLASSES = (
     "--prompt-only needs a provider whose labels are the classes, and this one's are not. "
     "Leave the option out, or name the classes as the provider does."
 )
@@ -39,6 +41,17 @@ class Reading:
         return self.mapping is not None and self.mapping is not self.direct
 
 
+def check_labels(
+    labels: Sequence[str], texts: list[str], classes: list[str], settings: Settings, *, prompt_only: bool
+) -> None:
+    """For labels that are known in advance: raise what `read` would, before a pass is paid for."""
+    named = find_class_columns(labels, texts, classes) is not None
+    if prompt_only and not named:
+        raise UsageError(_NOT_THE_CLASSES)
+    if _mapping_name(settings, named=named) != "linear":
+        require_labels(len(labels), len(classes))
+
+
 def read(setup: Setup, replies: Replies, earlier: Reading | None = None) -> Reading:
     """A label mapping that was chosen in an `earlier` reading stays, as the prompt was learned for it."""
     settings, targets, classes = setup.settings, setup.targets, len(setup.classes)
@@ -50,14 +63,14 @@ def read(setup: Setup, replies: Replies, earlier: Reading | None = None) -> Read
         # Unnamed columns are numbered, and the first ten of a thousand are not the digits.
         columns = columns if len(space.labels) == classes else None
     if columns is None and setup.prompt_only:
-        raise UsageError(NOT_THE_CLASSES)
+        raise UsageError(_NOT_THE_CLASSES)
     direct = (
         None
         if columns is None
         else calibrated(by_name(columns, len(space.labels)), scores, targets, "zero-shot")
     )
 
-    name = settings.mapping or (settings.unnamed_mapping if direct is None else "one-to-one")
+    name = _mapping_name(settings, named=direct is not None)
     if name == "linear":
         mapping = None
     elif name == "one-to-one" and direct is not None:
@@ -92,6 +105,13 @@ def remapped(setup: Setup, reading: Reading, prompted_scores: Tensor) -> Reading
     return replace(
         reading, mapping=mapping, best=mapping if reading.best is reading.mapping else reading.best
     )
+
+
+def _mapping_name(settings: Settings, *, named: bool) -> str:
+    if settings.mapping or named:
+        return settings.mapping or "one-to-one"
+    # Beside a readout, only a prompt has any use for assigned labels.
+    return "linear" if settings.readout and settings.prompt == "none" else settings.unnamed_mapping
 
 
 def _assign(setup: Setup, name: str, scores: Tensor) -> Readout:

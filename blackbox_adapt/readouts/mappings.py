@@ -34,16 +34,20 @@ def by_name(class_columns: Tensor, labels: int) -> Readout:
     return readout
 
 
+def require_labels(labels: int, classes: int) -> None:
+    if labels < classes:
+        raise UsageError(
+            f"The provider has {labels} labels, too few to assign to {classes} classes. "
+            "Use --set mapping=linear."
+        )
+
+
 def assign_labels(
     scores: Tensor, targets: Tensor, classes: int, per_class: int, *, seed: int | None
 ) -> Readout:
     """Give each class `per_class` labels: those that its images get most, or at random given a `seed`."""
     labels = scores.shape[1]
-    if labels < classes:
-        raise UsageError(
-            f"The provider gave {labels} labels, too few to assign to {classes} classes. "
-            "Use --set mapping=linear."
-        )
+    require_labels(labels, classes)
     per_class = min(per_class, labels // classes)
     if seed is None:
         members = F.one_hot(targets, classes).float()
