@@ -10,6 +10,8 @@ from typing import Any
 from unittest.mock import patch
 
 import click
+import numpy as np
+from PIL import Image
 
 from blackbox_adapt import Provider, load_provider
 from blackbox_adapt.wording import percent
@@ -65,3 +67,15 @@ def empty_cache() -> Iterator[Path]:
     """A temporary folder that also holds the product's cache, so that nothing measured is a replay."""
     with TemporaryDirectory() as folder, patch.dict(os.environ, BBADAPT_CACHE_DIR=f"{folder}/cache"):
         yield Path(folder)
+
+
+def write_jpegs(folder: Path, count: int, shape: tuple[int, int]) -> list[str]:
+    """Smooth pictures with grain, about as costly to decode as photographs. No two are alike."""
+    folder.mkdir()
+    random = np.random.default_rng(0)
+    picture = Image.fromarray(random.integers(256, size=(24, 32, 3), dtype=np.uint8)).resize(shape)
+    picture = Image.blend(picture, Image.effect_noise(shape, 40).convert("RGB"), 0.15)
+    for number in range(count):
+        picture.paste(tuple(random.integers(256, size=3).tolist()), (0, 0, shape[0] // 8, shape[1] // 8))
+        picture.save(folder / f"{number}.jpg", quality=85)
+    return sorted(map(str, folder.iterdir()))

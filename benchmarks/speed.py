@@ -13,9 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from blackbox_adapt import Provider, load_provider, plan_fit
@@ -42,18 +40,6 @@ def seconds(work: Callable[..., object], *arguments: Any) -> float:
     if best_device().type != "cpu":
         torch.accelerator.synchronize()
     return time.perf_counter() - started
-
-
-def write_jpegs(folder: Path, count: int, shape: tuple[int, int]) -> list[str]:
-    """Smooth pictures with grain, about as costly to decode as photographs. No two are alike."""
-    folder.mkdir()
-    random = np.random.default_rng(0)
-    picture = Image.fromarray(random.integers(256, size=(24, 32, 3), dtype=np.uint8)).resize(shape)
-    picture = Image.blend(picture, Image.effect_noise(shape, 40).convert("RGB"), 0.15)
-    for number in range(count):
-        picture.paste(tuple(random.integers(256, size=3).tolist()), (0, 0, shape[0] // 8, shape[1] // 8))
-        picture.save(folder / f"{number}.jpg", quality=85)
-    return sorted(map(str, folder.iterdir()))
 
 
 @dataclass
@@ -116,11 +102,11 @@ class Bench:
         def zero_shot(paths: list[str]) -> None:
             classifier(paths, batch_size=self.sizes["batch_size"], **options)
 
-        warm_up = write_jpegs(self.folder / "warm-up", 2, (64, 64))
+        warm_up = common.write_jpegs(self.folder / "warm-up", 2, (64, 64))
         adapter.predict(warm_up)
         zero_shot(warm_up)
         for name, shape in JPEG_SHAPES.items():
-            if paths := write_jpegs(self.folder / name, self.sizes[name], shape):
+            if paths := common.write_jpegs(self.folder / name, self.sizes[name], shape):
                 sample = paths[: self.sizes["sample"]]
                 ours = len(paths) / seconds(adapter.predict, paths)
                 theirs = len(sample) / seconds(zero_shot, sample)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,13 @@ import torch
 from torch import Tensor, nn
 
 from .adapter_files import Manifest, damaged, read_adapter, write_adapter
+from .classifying import Classifier
 from .components import make_prompt
-from .data import LabelledImages, load_labelled, stream_images
+from .data import ImageBatch, LabelledImages, load_labelled, stream_images
 from .encoders import Encoder, load_encoder
 from .errors import AdapterError, ProviderError, UsageError
 from .metrics import evaluation
-from .preprocessor import Preprocessor, apply_prompt
+from .preprocessor import Preprocessor
 from .prompts import PROMPTS, NoPrompt, Prompt, PromptShape
 from .provider import Provider
 from .query.layer import QueryLayer
@@ -28,7 +29,6 @@ from .readouts.readout import Readout
 from .reconnect import match, stored_provider
 from .registry import as_provider
 
-_BATCH = 64
 log = logging.getLogger("blackbox_adapt")
 
 
@@ -123,10 +123,10 @@ class Adapter:
         if not 0 <= abstain_below <= 1:
             raise UsageError(f"abstain_below must be from 0 to 1, not {abstain_below}.")
         manifest = self.manifest
-        with self._querying(**limits) as layer:
-            size = _batch_size(layer)
-            for batch in stream_images(images, size=manifest.size, depth=manifest.depth, batch_size=size):
-                logits, rejected = self._classify(batch.pixels, layer)
+        with self._classifier(**limits) as classifier:
+            size = classifier.batch_size
+            batches = stream_images(images, size=manifest.size, depth=manifest.depth, batch_size=size)
+            for batch, logits, rejected in classifier.classify(batches):
                 readable = [position for position in range(len(batch.names)) if position not in batch.errors]
                 errors = batch.errors | {readable[row]: cause for row, cause in rejected.items()}
                 answers = zip(*(column.tolist() for column in logits.softmax(1).max(1)), strict=True)
@@ -158,14 +158,15 @@ class Adapter:
         images = data if isinstance(data, LabelledImages) else self.load_test(data)
         parts: list[Tensor] = []
         refused: dict[int, str] = {}
-        with self._querying(**limits) as layer:
+        with self._classifier(**limits) as classifier:
+            layer = classifier.layer
             # One call that the cap cannot cover sends nothing; several would pay for a part of a score.
             room = layer.meter.room("score") if layer else None
             tight = room is not None and room < len(images)
-            size = len(images) if tight else _batch_size(layer)
-            for start in range(0, len(images), size):
-                logits, rejected = self._classify(images.pixels[start : start + size], layer)
-                refused |= {start + row: cause for row, cause in rejected.items()}
+            size = len(images) if tight else classifier.batch_size
+            batches = (ImageBatch([], {}, pixels) for pixels in images.pixels.split(size))
+            for _, logits, rejected in classifier.classify(batches):
+                refused |= {size * len(parts) + row: cause for row, cause in rejected.items()}
                 parts.append(logits)
             return evaluation(torch.cat(parts), answered(images, refused).targets, self.classes) | {
                 "refused": {images.names[row]: cause for row, cause in refused.items()},
@@ -175,35 +176,17 @@ class Adapter:
                 "cost_usd": layer.meter.cost if layer else 0.0,
             }
 
-    @torch.no_grad()
-    def _classify(self, pixels: Tensor, layer: QueryLayer | None) -> tuple[Tensor, dict[int, str]]:
-        """Logits for the images that the provider answered, and why it refused the others."""
-        if not len(pixels):
-            return torch.zeros(0, len(self.classes)), {}
-        features = self.encoder.extract(pixels, exact=self.prompt.reads_features)
-        if layer is None or (record := self.manifest.provider) is None:
-            return self.readout(torch.zeros(len(pixels), len(self.readout.score_weight)), features), {}
-        info = layer.provider.info
-        prompted = apply_prompt(self.prompt, pixels, self.prompt.context(features), info.device)
-        replies, rows, refused = layer.answer(prompted, account="score")
-        # Another deployment numbers its versions in its own way.
-        if info.host == record.host and record.version and layer.version not in (None, record.version):
-            raise AdapterError(
-                f"This adapter was fitted to model version {record.version}, and the provider now answers "
-                f"with {layer.version}. Fit again with --fresh."
-            )
-        return self.readout(record.space(replies), features[rows]), refused
-
     @contextmanager
-    def _querying(
+    def _classifier(
         self, *, max_cost: float | None = None, rate: float | None = None, fresh: bool = False
-    ) -> Iterator[QueryLayer | None]:
-        if not self.calls_provider or (provider := self.connect()) is None:
-            yield None
-            return
-        meter = Meter(price=provider.info.price, max_cost=max_cost)
-        with QueryLayer(provider, meter, rate=rate, fresh=fresh) as layer:
-            yield layer
+    ) -> Iterator[Classifier]:
+        with ExitStack() as stack:
+            layer = None
+            if self.calls_provider and (provider := self.connect()):
+                meter = Meter(price=provider.info.price, max_cost=max_cost)
+                layer = stack.enter_context(QueryLayer(provider, meter, rate=rate, fresh=fresh))
+            classifier = Classifier(self.prompt, self.encoder, self.readout, self.manifest.provider, layer)
+            yield stack.enter_context(closing(classifier))
 
     def _stored(self) -> nn.Module:
         modules = {"prompt": self.prompt, "readout": self.readout}
@@ -215,9 +198,3 @@ def answered(images: LabelledImages, refused: Mapping[int, str]) -> LabelledImag
     if len(refused) == len(images):
         raise ProviderError(f"The provider refused every image to be scored: {refused[0]}")
     return images.take([row for row in range(len(images)) if row not in refused]) if refused else images
-
-
-def _batch_size(layer: QueryLayer | None) -> int:
-    """Enough to keep every request slot busy for several rounds."""
-    info = layer and layer.provider.info
-    return min(1024, max(_BATCH, 4 * info.max_batch * info.max_concurrency)) if info else _BATCH

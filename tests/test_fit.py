@@ -2,6 +2,7 @@
 
 import json
 import random
+import threading
 
 import pytest
 import torch
@@ -387,3 +388,47 @@ def test_blackvip_lowers_the_loss_of_a_real_classifier_on_real_digits():
         cross_entropy(logits(each), targets) for each in (images, adapter.preprocessor()(images))
     )
     assert after < 0.95 * before
+
+
+def test_too_few_labels_are_refused_before_anything_is_sent_unless_a_regression_reads_them():
+    provider = colour_provider(lambda images: colour_logits(images)[:, :2], labels=["x", "y"])
+    for method in ("vp", "bar"):
+        with pytest.raises(BbadaptError, match="2 labels, too few to assign to 3 classes"):
+            fit(provider, TRAIN, method=method)
+    assert not provider.sent
+    for options in ({"method": "none"}, {"method": "vp", "settings": {"mapping": "linear"}}):
+        assert (
+            fit(provider, TRAIN, test=TEST, encoder="none", budget=200, **options).results["accuracy"] > 0.6
+        )
+
+
+def test_a_cap_too_low_for_a_prompt_names_the_budget_that_learns_one():
+    (note,) = plan_fit(colour_provider(), TRAIN, encoder="none", budget=195).notes
+    assert "at least 196 images" in note
+    assert plan_fit(colour_provider(), TRAIN, encoder="none", budget=196).plan.training
+
+
+def test_the_next_batch_is_prepared_while_a_remote_provider_answers(monkeypatch):
+    provider = colour_provider(host="remote", max_batch=16)
+    adapter = fit(provider, TRAIN, method="vp", encoder="pca", budget=200)
+    adapter.connect(colour_provider())
+    local = [each.confidence for each in adapter.predict(TEST[0])]
+    prepared, extract, predict = threading.Semaphore(0), adapter.encoder.extract, provider.predict
+
+    def counting(pixels, **options):
+        prepared.release(len(pixels))
+        return extract(pixels, **options)
+
+    def waiting(images):
+        # The first request of the first batch returns only when the second has been prepared too.
+        assert provider.sent or all(prepared.acquire(timeout=20) for _ in TEST[0])
+        return predict(images)
+
+    monkeypatch.setattr(adapter.encoder, "extract", counting)
+    monkeypatch.setattr(provider, "predict", waiting)
+    provider.sent.clear()
+    adapter.connect(provider)
+    predictions = adapter.stream(TEST[0])
+    first = next(predictions)
+    assert sum(provider.sent) == 64
+    assert [each.confidence for each in (first, *predictions)] == pytest.approx(local, abs=1e-5)

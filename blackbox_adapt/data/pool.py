@@ -15,8 +15,13 @@ _WORKERS = min(8, os.cpu_count() or 1)
 LOOK_AHEAD = 4 * _WORKERS
 
 
-def map_images(work: Callable[[Any], T], items: Iterable[Item]) -> Iterator[tuple[Item, T | DataError]]:
-    """Each item with `work(source)`, or with the DataError that it raised."""
+def map_images(
+    work: Callable[[Any], T], items: Iterable[Item], files_ahead: int = 0
+) -> Iterator[tuple[Item, T | DataError]]:
+    """Each item with `work(source)`, or with the DataError that it raised.
+
+    Files take no memory while they wait, so up to `files_ahead` more of them may.
+    """
 
     def attempt(source: Any) -> T | DataError:
         try:
@@ -29,7 +34,7 @@ def map_images(work: Callable[[Any], T], items: Iterable[Item]) -> Iterator[tupl
     try:
         for item in items:
             pending.append((item, pool.submit(attempt, _fetch(item.source))))
-            if len(pending) > LOOK_AHEAD:
+            while len(pending) > LOOK_AHEAD + files_ahead * isinstance(item.source, str):
                 first, future = pending.popleft()
                 yield first, future.result()
         for item, future in pending:

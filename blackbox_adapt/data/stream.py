@@ -35,7 +35,9 @@ def stream_images(
     if size < 1 or batch_size < 1:
         raise UsageError(f"size and batch_size must be at least 1, not {size} and {batch_size}")
     results = map_images(
-        lambda source: render(decode(source, size, exact=exact), size, depth), list_images(sources, [])
+        lambda source: render(decode(source, size, exact=exact), size, depth),
+        list_images(sources, []),
+        batch_size,
     )
     while batch := list(islice(results, batch_size)):
         images = [result for _, result in batch if isinstance(result, torch.Tensor)]

@@ -17,6 +17,8 @@ from .store import explained
 
 # Requests take unequal times to arrive, so a second here is a little longer than the server's.
 _SECOND_MS = 1030
+#: How much faster than the limit requests may leave, for part of a second.
+_CATCH_UP = 2
 _LEAK_EVERY_MS = 10_000
 _WARM_UP_SECONDS = 2
 
@@ -33,9 +35,9 @@ class Pacer:
         sizes = range(max(1, min(max_batch, limit // 2)), 0, -1)
         self.max_batch = next(size for size in sizes if limit % size <= limit / 50)
         rates = [Rate(limit, window)]
-        # A short window spreads the second out. It is looser, so that late wake-ups cost no throughput.
+        # A short window prevents bursts. It is looser, so that the pause between two steps can be made up.
         if (burst := self.max_batch * max(1, limit // (20 * self.max_batch))) < limit:
-            rates.insert(0, Rate(burst, int(0.9 * window * burst / limit)))
+            rates.insert(0, Rate(burst, int(window * burst / limit / _CATCH_UP)))
         self._folder = cache_dir() / "rates"
         with explained(self._folder):
             self._folder.mkdir(exist_ok=True)
