@@ -16,7 +16,7 @@ from torch import Tensor
 
 from .encoders import EncoderSpec
 from .errors import AdapterError
-from .paths import write_atomically
+from .paths import require_adapter, write_atomically
 from .provider import ProviderSpec
 from .scores import ScoreSpace
 from .settings import Settings
@@ -78,8 +78,7 @@ def write_adapter(
 
 
 def read_adapter(folder: Path) -> tuple[Manifest, dict[str, Tensor], list[dict[str, Any]]]:
-    if not (folder / "adapter.json").is_file():
-        raise AdapterError(f"{folder} has no adapter.json. Give the folder that `bbadapt fit` wrote.")
+    require_adapter(folder)
     try:
         content = json.loads((folder / "adapter.json").read_bytes())
         if (version := content["format_version"]) > FORMAT_VERSION:

@@ -57,7 +57,11 @@ class Job:
 
     def resumes(self, out: str | Path, *, fresh: bool = False) -> bool:
         """Whether `run` would continue a fit in `out`. Raises if `out` holds a different one."""
-        return RunFolder(Path(out).expanduser(), self.setup.identity).resumes(fresh=fresh)
+        return self._folder(out).resumes(fresh=fresh)
+
+    def finished_adapter(self, out: str | Path) -> Adapter | None:
+        """For a fit that `resumes`: the saved adapter, if `run` would only return that."""
+        return self._finished_adapter(self._folder(out))
 
     def run(
         self,
@@ -69,9 +73,17 @@ class Job:
         """Spend up to the plan. With `out`, save the adapter and a report there, and resume what is there."""
         if out is None:
             return self._run(None, fresh, on_progress)
-        folder = RunFolder(Path(out).expanduser(), self.setup.identity)
+        folder = self._folder(out)
         with folder.claim(fresh=fresh) as resumed:
             return self._finished_adapter(folder) or self._run(folder, fresh and not resumed, on_progress)
+
+    def _folder(self, out: str | Path) -> RunFolder:
+        out, task = Path(out).expanduser(), self.setup.task
+        homes = {Path(name).parent for name in task.train.names + (task.test.names if task.test else [])}
+        # The loader skips a fit's folder, so one among the data would hide a class or a split from then on.
+        if {home.resolve().is_relative_to(out.resolve()) for home in homes} == {True, False}:
+            raise UsageError(f"{out} holds some of the labelled images. Give --out a folder of its own.")
+        return RunFolder(out, self.setup.identity)
 
     def _finished_adapter(self, folder: RunFolder) -> Adapter | None:
         """The saved adapter, if this fit would only repeat the one that made it."""

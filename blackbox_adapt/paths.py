@@ -6,12 +6,22 @@ from pathlib import Path
 
 import platformdirs
 
+from .errors import AdapterError
+
 
 def cache_dir() -> Path:
     """`BBADAPT_CACHE_DIR`, else the user's cache folder. It is created private."""
     folder = Path(os.environ.get("BBADAPT_CACHE_DIR") or platformdirs.user_cache_dir("bbadapt")).expanduser()
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     return folder
+
+
+def require_adapter(folder: Path) -> Path:
+    if (folder / "adapter.json").is_file():
+        return folder
+    if (folder / "run" / "run.json").is_file():
+        raise AdapterError(f"The fit in {folder} has not finished. Run its command again to resume it.")
+    raise AdapterError(f"{folder} has no adapter.json. Give the folder that `bbadapt fit` wrote.")
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -47,12 +47,15 @@ class RunFolder:
             # The same command must resume an interrupted fit, also one that began with --fresh.
             return not changed and record["fresh"]
         if record and changed:
-            reason = f"a fit with different {' and '.join(changed)}"
+            reason = f"a fit that differs in its {' and '.join(changed)}"
         elif not record and (found := [name for name in _OUTPUTS if (self.out / name).exists()]):
             reason = found[0]
         else:
             return bool(record)
-        raise UsageError(f"{self.out} already holds {reason}. Use another --out, or --fresh to replace it.")
+        raise UsageError(
+            f"The folder {self.out} already holds {reason}. "
+            "Use another --out, or --fresh to replace it and ask the provider anew."
+        )
 
     @contextmanager
     def claim(self, *, fresh: bool) -> Iterator[bool]:

@@ -75,7 +75,7 @@ def test_fit_evaluate_and_predict(data):
         "images_per_second",
     } <= results.keys()
     table = run("fit", *TOY, "--data", data, "--budget", 300).output
-    assert "Resuming" in table
+    assert "Nothing is sent" in table and "Plan" not in table
     assert all(text in table for text in ("Zero-shot", "Local encoder alone", f"{results['accuracy']:.1%}"))
     assert (
         f"Accuracy {results['accuracy']:.1%} on 15 images"
@@ -165,26 +165,38 @@ def test_someone_elses_adapter_reaches_no_host_and_holds_no_secret(data, tmp_pat
         assert server.images == 15
 
 
-def test_light_commands_do_not_import_torch():
+def test_light_commands_and_plain_mistakes_do_not_import_torch(tmp_path):
+    (tmp_path / "fitted").mkdir()
+    (tmp_path / "fitted" / "adapter.json").touch()
     script = """if True:
         import sys
         from blackbox_adapt.cli import main
         from click.testing import CliRunner
-        for line in ("--help", "providers", "cache info", "fit", "fit --provider nope --data demo"):
-            print(CliRunner().invoke(main, line.split()).exit_code)
+        for line in sys.argv[1:]:
+            print(CliRunner().invoke(main, line.split()).output.split())
         print("torch" in sys.modules)
     """
-    printed = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, check=True
-    ).stdout
-    assert printed.split() == ["0", "0", "0", "2", "1", "False"]
+    expected = {
+        "--help": "Commands:",
+        "providers": "local-clip",
+        "cache info": "Replies",
+        "fit": "Missing",
+        "fit --provider nope --data demo": "Unknown",
+        "fit --provider http -o url=http://127.0.0.1:1 --data demo --max-cost 1": "price",
+        "predict . a.png": "adapter.json",
+        "export fitted --out a.bin": "--format",
+    }
+    command = [sys.executable, "-c", script, *expected]
+    *outputs, imported = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+    assert all(word in output for word, output in zip(expected.values(), outputs, strict=True))
+    assert imported == "False"
 
 
 def test_a_factorys_untyped_options_are_not_forgotten(data):
     fit = ["fit", "--provider", "tests.toys:shuffled_provider", "--data", data, "--encoder", "none"]
     fit += ["--method", "none", "--out", "out", "--json"]
     accuracy = json.loads(run(*fit, "-o", "order=201").stdout)["accuracy"]
-    assert "different provider" in run(*fit, "-o", "order=120").stderr
+    assert "differs in its provider" in run(*fit, "-o", "order=120").stderr
     assert "order. Give each with -o" in run("evaluate", "out", "--data", data).stderr
     assert (
         json.loads(run("evaluate", "out", "--data", data, "-o", "order=201", "--json").stdout)["accuracy"]
@@ -194,8 +206,20 @@ def test_a_factorys_untyped_options_are_not_forgotten(data):
 
 def test_a_fit_in_its_own_data_folder_resumes(data, monkeypatch):
     monkeypatch.chdir(data / "train")
-    for out in ([], [], ["--out", "mine"], ["--out", "mine"]):
+    for out in ([], [], *2 * [["--out", "mine"]], *2 * [["--out", "."]]):
         assert run("fit", *TOY, "--data", ".", "--method", "none", *out).exit_code == 0
+
+
+@pytest.mark.parametrize("out", ["train/red", "test"])
+def test_a_fit_is_not_written_where_it_would_hide_a_class(data, out):
+    assert "a folder of its own" in run("fit", *TOY, "--data", data, "--out", data / out).stderr
+    assert not (data / out / "run").exists()
+
+
+def test_an_unfinished_fit_is_named_as_one(data):
+    run("fit", *TOY, "--data", data, "--method", "none", "--out", "out")
+    Path("out/adapter.json").unlink()
+    assert "has not finished" in run("predict", "out", data).stderr
 
 
 def test_the_amount_that_the_user_confirms_is_a_cap(data, monkeypatch):

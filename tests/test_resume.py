@@ -91,9 +91,9 @@ def test_a_higher_cap_continues_and_the_same_cap_sends_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"seed": 1}, "different settings"),
-        ({"data": colour_images(16, seed=5)}, "different data"),
-        ({"provider": colour_provider(name="other")}, "different provider"),
+        ({"seed": 1}, "differs in its settings"),
+        ({"data": colour_images(16, seed=5)}, "differs in its data"),
+        ({"provider": colour_provider(name="other")}, "differs in its provider"),
     ],
 )
 def test_another_fit_never_takes_over_a_folder(change, message, tmp_path):

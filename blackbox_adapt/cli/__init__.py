@@ -1,5 +1,7 @@
 """The `bbadapt` command: a thin layer over the Python API that starts without importing torch."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -42,5 +44,7 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # Huge pages spare torch most of its page faults on Linux. It reads this when it is imported.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Otherwise leaving takes a second, to search the objects of torch and transformers for garbage.
+    atexit.register(gc.freeze)
     # The loader has its own limit on pixels.
     warnings.filterwarnings("ignore", message=".*decompression bomb")

@@ -71,7 +71,7 @@ def command(
     # Mistakes that need no model are reported before any is loaded.
     contenders(**{key: arguments[key] for key in ("methods", "preset", "settings", "encoder", "readout")})
     shared.check_paths(arguments)
-    model = shared.provider_or_none(provider, options)
+    model = shared.provider_or_none(provider, options, arguments["max_cost"])
 
     from ..comparison.planning import plan_comparison
     from .display import progress_bar

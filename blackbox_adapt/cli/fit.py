@@ -1,13 +1,19 @@
 """`bbadapt fit`."""
 
+from __future__ import annotations
+
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..wording import PART_NAMES, dollars, percent
 from . import options as shared
+
+if TYPE_CHECKING:
+    from ..adapter import Adapter
+    from ..job import Job
 
 
 @click.command("fit")
@@ -42,44 +48,53 @@ def command(
     # Mistakes that need no model are reported before any is loaded.
     resolve_settings(arguments["method"], arguments["preset"], arguments["settings"])
     shared.check_paths(arguments)
-    model = shared.provider_or_none(provider, options)
+    model = shared.provider_or_none(provider, options, arguments["max_cost"])
 
     from ..fitting import plan_fit
-    from .display import describe_plan, progress_bar
 
     job = plan_fit(model, **arguments)
     out = out or Path("runs", f"{arguments['method']}-{job.setup.fingerprint}")
     resumes = job.resumes(out, fresh=fresh)
-    estimate = job.local_estimate
-    lines = [*job.notes, describe_plan(job.plan)]
-    if estimate is not None:
+    if dry_run:
+        click.echo(_describe(job, out, resumes), err=as_json)
+        if as_json:
+            summary = {"plan": job.plan.summary(), "local_estimate": job.local_estimate, "notes": job.notes}
+            click.echo(json.dumps({"dry_run": True, "images_sent": 0} | summary))
+        return
+    if resumes and (adapter := job.finished_adapter(out)):
+        click.echo(f"The fit in {out} is finished. Nothing is sent; these are its results.", err=True)
+    else:
+        click.echo(_describe(job, out, resumes), err=True)
+        adapter = _run(job, out, fresh=fresh, yes=yes)
+    if as_json:
+        click.echo(json.dumps(adapter.results | {"out": str(out)}))
+    else:
+        _print_results(adapter.results, adapter.results["notes"][len(job.notes) :], out)
+
+
+def _describe(job: Job, out: Path, resumes: bool) -> str:
+    from .display import describe_plan
+
+    lines = [*job.notes, describe_plan(job.plan) if job.setup.provider else "Plan: no images to send."]
+    if (estimate := job.local_estimate) is not None:
         lines.append(
             f"Free estimate: the local encoder alone gets {percent(estimate)} of left-out training images."
         )
     if resumes:
         lines.append(f"Resuming the fit in {out}; what it has sent counts towards this plan.")
-    click.echo("\n".join(lines), err=as_json or not dry_run)
-    if dry_run:
-        if as_json:
-            summary = {
-                "dry_run": True,
-                "images_sent": 0,
-                "plan": job.plan.summary(),
-                "local_estimate": estimate,
-            }
-            click.echo(json.dumps(summary | {"notes": job.notes}))
-        return
-    if model is not None:
-        images = job.plan.budget + job.plan.test
-        job.max_cost = shared.confirm_spending(
-            model.info, images, retries=job.plan.test, max_cost=job.max_cost, yes=yes
-        )
+    return "\n".join(lines)
+
+
+def _run(job: Job, out: Path, *, fresh: bool, yes: bool) -> Adapter:
+    from .display import progress_bar
+
+    if (provider := job.setup.provider) is None:
+        return job.run(out, fresh=fresh)
+    job.max_cost = shared.confirm_spending(
+        provider.info, job.plan.budget + job.plan.test, retries=job.plan.test, max_cost=job.max_cost, yes=yes
+    )
     with progress_bar() as show:
-        results = job.run(out, fresh=fresh, on_progress=show).results
-    if as_json:
-        click.echo(json.dumps(results | {"out": str(out)}))
-    else:
-        _print_results(results, results["notes"][len(job.notes) :], out)
+        return job.run(out, fresh=fresh, on_progress=show)
 
 
 def _print_results(results: dict[str, Any], notes: list[str], out: Path) -> None:
@@ -100,8 +115,10 @@ def _print_results(results: dict[str, Any], notes: list[str], out: Path) -> None
     if test := results["test"]:
         low, high = map(percent, test["accuracy_interval"])
         click.echo(f"95% interval {low} to {high}; calibration error {percent(test['calibration_error'])}.")
-    click.echo(
-        f"Sent {results['images_sent']:,} images to learn and {results['test_images_sent']:,} to test, for "
-        f"{dollars(results['cost_usd'])}. {results['images_saved']:,} of the planned images were not needed."
-    )
+    if results["plan"]["budget"]:
+        click.echo(
+            f"Sent {results['images_sent']:,} images to learn and {results['test_images_sent']:,} to test, "
+            f"for {dollars(results['cost_usd'])}. "
+            f"{results['images_saved']:,} of the planned images were not needed."
+        )
     click.echo("\n".join([*notes, f"The adapter and report.html are in {out}."]))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import UsageError
+from ..paths import require_adapter
 from ..wording import dollars
 
 if TYPE_CHECKING:
@@ -46,7 +47,11 @@ yes = click.option("--yes", "-y", is_flag=True, help="Spend without asking.")
 rate = click.option("--rate", type=Finite(min=0, min_open=True), help="The most images to send a second.")
 fresh = click.option("--fresh", is_flag=True, help="Ask the provider again instead of reading the cache.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")
-adapter_folder = click.argument("adapter", type=click.Path(exists=True, file_okay=False, path_type=Path))
+adapter_folder = click.argument(
+    "adapter",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    callback=lambda ctx, param, folder: require_adapter(folder),
+)
 trust_code = click.option(
     "--trust-code", is_flag=True, help="Let the adapter import the prompt class it names."
 )
@@ -91,11 +96,14 @@ def check_paths(arguments: dict[str, Any]) -> None:
             raise UsageError(f"--{name} {path} does not exist. Check the path.")
 
 
-def provider_or_none(name: str, options: dict[str, str]) -> Provider | None:
+def provider_or_none(name: str, options: dict[str, str], max_cost: float | None) -> Provider | None:
+    from ..query.meter import affordable
     from ..registry import load_provider
 
     if name != "none":
-        return load_provider(name, **options)
+        provider = load_provider(name, **options)
+        affordable(max_cost, provider.info.price)
+        return provider
     if options:
         raise UsageError("--provider none takes no options.")
     return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -143,14 +144,16 @@ class Comparison:
 
     def _results(self, runs: list[Run]) -> dict[str, Any]:
         fits = [run.result | {"folder": run.folder_name} for run in runs if run.result]
-        notes = [f"{fit['method']}: {note}" for fit in fits for note in fit["notes"]]
+        sizes = Counter(fit["method"] for fit in fits)
+        noted = Counter((fit["method"], note) for fit in fits for note in fit["notes"])
+        notes = [f"{name}, {count} of {sizes[name]} fits: {note}" for (name, note), count in noted.items()]
         return {
             "rows": table_rows(fits, self.provider.info.price),
             "runs": fits,
             "images_sent": sum(run.meter.sent("learn") for run in runs),
             "test_images_sent": sum(run.meter.sent("score") for run in runs),
             "cost_usd": None if self.provider.info.price is None else _cost(runs),
-            "notes": self.notes + list(dict.fromkeys(notes)),
+            "notes": self.notes + notes,
         }
 
 

@@ -104,8 +104,9 @@ def _subfolders(folder: Path) -> list[str]:
 
 def _holds_fits(folder: Path) -> bool:
     """Whether it is a fit's output, or the default home of those, which may well lie beside the classes."""
-    pattern = "*/run/run.json" if folder.name in ("runs", "comparison") else "run/run.json"
-    return any(folder.glob(pattern))
+    if folder.name == "run" and (folder / "run.json").exists():  # --out was the data folder itself.
+        return True
+    return any(folder.glob("*/run/run.json" if folder.name in ("runs", "comparison") else "run/run.json"))
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
