@@ -27,7 +27,7 @@ from . import common
 from .plain import PlainClip, PlainLoop, autocast
 
 GPU_SIZES = {"batch_size": 128, "images": 51_200, "small": 5000, "large": 5000, "sample": 5000}
-CPU_SIZES = {"batch_size": 8, "images": 160, "small": 5000, "large": 200, "sample": 48}
+CPU_SIZES = {"batch_size": 8, "images": 640, "small": 5000, "large": 5000, "sample": 200}
 DEMO_CLASSES = 10
 JPEG_SHAPES = {"small": (320, 240), "large": (4000, 3000)}
 LIGHT_COMMANDS = ("--help", "providers", "cache info", "fit --provider unknown --data demo")

@@ -4,7 +4,17 @@ import pytest
 import torch
 from click.testing import CliRunner
 
-from benchmarks import ablation, baselines, memory, paper, rosenbrock, speed, white_box
+from benchmarks import (
+    ablation,
+    baselines,
+    memory,
+    paper,
+    query_layer,
+    rate_limit,
+    rosenbrock,
+    speed,
+    white_box,
+)
 from benchmarks.plain import PlainClip, PlainLoop
 from blackbox_adapt import fit, load_provider
 from blackbox_adapt.data import load_task
@@ -113,3 +123,14 @@ def test_speed(clip):
     options = "--encoder pca --shots 1 --batch-size 2 --images 40 --small 3 --large 0 --repeats 1"
     rows = table(run(speed, options, "--model", clip))
     assert len(rows) == 9 and all(row[4].endswith("x") for row in rows[:4])
+
+
+def test_query_layer():
+    rows = table(run(query_layer, "--images 4 --entries 10000"))
+    assert [row[0] for row in rows] == 4 * ["0"] + 4 * ["10,000"]
+
+
+def test_rate_limit():
+    rows = table(run(rate_limit, "--encoder pca --rate 200 --seconds 1"))
+    assert [row[0] for row in rows[:3]] == ["The query layer", "`fit`", "`predict`"]
+    assert all(float(row[2]) > 0 for row in rows)
