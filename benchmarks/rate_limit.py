@@ -76,6 +76,7 @@ def server_url() -> Iterator[str]:
     ours, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("spawn").Process(target=serve, args=(theirs,))
     process.start()
+    theirs.close()
     try:
         yield f"http://127.0.0.1:{ours.recv()}/"
     finally:

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+from contextlib import closing
 
 import pytest
 import torch
@@ -151,3 +152,27 @@ def test_batches_fit_the_rate(rate, max_batch, size):
     with pacer.slot(size, threading.Event()):
         assert pacer.max_batch == size
     pacer.close()
+
+
+def test_requests_are_evenly_spaced_and_hurry_only_after_a_pause():
+    waits = []
+
+    class Stop(threading.Event):
+        def wait(self, seconds):
+            waits.append(seconds)
+            time.sleep(seconds)
+
+    def send(count):
+        """The seconds that it took, and the longest wait that it was told to make."""
+        waits.clear()
+        began = time.monotonic()
+        for _ in range(count):
+            with pacer.slot(1, Stop()):
+                pass
+        return time.monotonic() - began, max(waits, default=0)
+
+    # Even gaps are 103 ms. A slow machine only lengthens the first figure and shortens the second.
+    with closing(Pacer("spaced", 10, 1)) as pacer:
+        assert send(7)[0] > 0.5
+        time.sleep(1.1)
+        assert send(2)[1] < 0.06

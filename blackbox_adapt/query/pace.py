@@ -6,6 +6,7 @@ import hashlib
 import math
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -17,8 +18,10 @@ from .store import explained
 
 # Requests take unequal times to arrive, so a second here is a little longer than the server's.
 _SECOND_MS = 1030
-#: How much faster than the limit requests may leave, for part of a second.
-_CATCH_UP = 2
+#: The gaps between requests, as shares of even ones. The first is a little short, so that late wake-ups cost
+#: no throughput. The second makes up for a pause, such as the one between two training steps.
+_STEADY_GAP, _HURRIED_GAP = 0.9, 0.5
+_LONGEST_HURRY_SECONDS = 0.5
 _LEAK_EVERY_MS = 10_000
 _WARM_UP_SECONDS = 2
 
@@ -34,19 +37,24 @@ class Pacer:
         # Batches that do not add up to the limit would leave part of every second unused.
         sizes = range(max(1, min(max_batch, limit // 2)), 0, -1)
         self.max_batch = next(size for size in sizes if limit % size <= limit / 50)
-        rates = [Rate(limit, window)]
-        # A short window prevents bursts. It is looser, so that the pause between two steps can be made up.
-        if (burst := self.max_batch * max(1, limit // (20 * self.max_batch))) < limit:
-            rates.insert(0, Rate(burst, int(window * burst / limit / _CATCH_UP)))
+        # A short window spreads the second out.
+        burst = self.max_batch * max(1, limit // (20 * self.max_batch))
+        self._steady, self._hurried = (
+            [Rate(burst, int(gap * window * burst / limit)), Rate(limit, window)]
+            if burst < limit
+            else [Rate(limit, window)]
+            for gap in (_STEADY_GAP, _HURRIED_GAP)
+        )
+        self._admitted_at: float | None = None
+        self._hurry_until = 0.0
         self._folder = cache_dir() / "rates"
         with explained(self._folder):
             self._folder.mkdir(exist_ok=True)
             path = self._folder / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.sqlite"
-            self._bucket = SQLiteBucket.init_from_file(rates, db_path=str(path), use_file_lock=True)
+            self._bucket = SQLiteBucket.init_from_file(self._steady, db_path=str(path), use_file_lock=True)
         # One thread waits on the bucket and the others on it, rather than all polling the file.
         self._turn = threading.Lock()
         self._leaked_at = 0
-        self._started = False
         self._warm = threading.Event()
 
     @contextmanager
@@ -57,11 +65,17 @@ class Pacer:
         those admitted meanwhile would pile up behind it and arrive as one burst.
         """
         with self._turn, explained(self._folder):
-            if self._started and not self._warm.wait(_WARM_UP_SECONDS):
-                self._warm.set()
-            first, self._started = not self._started, True
+            first = self._admitted_at is None
+            if self._admitted_at is not None:
+                # Twice the pace, for as long as nobody was waiting for a turn, makes up for just that time.
+                now = time.monotonic()
+                pause = min(now - self._admitted_at, _LONGEST_HURRY_SECONDS)
+                self._hurry_until = max(self._hurry_until, now + pause)
+                if not self._warm.wait(_WARM_UP_SECONDS):
+                    self._warm.set()
             while not stop.is_set() and (delay := self._take(images)):
                 stop.wait(delay)
+            self._admitted_at = time.monotonic()
         try:
             yield
             if first:
@@ -75,6 +89,7 @@ class Pacer:
     def _take(self, images: int) -> float:
         """Take room for `images` and return 0, or return the seconds until there may be some."""
         with self._bucket.lock:
+            self._bucket.rates = self._hurried if time.monotonic() < self._hurry_until else self._steady
             now = self._bucket.now()
             if now - self._leaked_at > _LEAK_EVERY_MS:
                 self._bucket.leak(now)
