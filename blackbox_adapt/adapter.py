@@ -123,9 +123,10 @@ class Adapter:
         if not 0 <= abstain_below <= 1:
             raise UsageError(f"abstain_below must be from 0 to 1, not {abstain_below}.")
         manifest = self.manifest
-        with self._classifier(**limits) as classifier:
-            size = classifier.batch_size
+        with self._classifier(**limits) as classifier, ExitStack() as stack:
+            size = classifier.batch_size(manifest.size)
             batches = stream_images(images, size=manifest.size, depth=manifest.depth, batch_size=size)
+            stack.callback(batches.close)
             for batch, logits, rejected in classifier.classify(batches):
                 readable = [position for position in range(len(batch.names)) if position not in batch.errors]
                 errors = batch.errors | {readable[row]: cause for row, cause in rejected.items()}
@@ -163,7 +164,7 @@ class Adapter:
             # One call that the cap cannot cover sends nothing; several would pay for a part of a score.
             room = layer.meter.room("score") if layer else None
             tight = room is not None and room < len(images)
-            size = len(images) if tight else classifier.batch_size
+            size = len(images) if tight else classifier.batch_size(self.manifest.size)
             batches = (ImageBatch([], {}, pixels) for pixels in images.pixels.split(size))
             for _, logits, rejected in classifier.classify(batches):
                 refused |= {size * len(parts) + row: cause for row, cause in rejected.items()}

@@ -16,9 +16,11 @@ from .prompts import Prompt
 from .query.layer import QueryLayer
 from .readouts.readout import Readout
 
-_BATCH_RANGE = (64, 1024)
-#: Ctrl-C waits for the images that the other thread has in hand, so it gets a batch in parts.
-_PART = 32
+#: Ctrl-C waits for the images that the other thread has in hand, so it gets a batch in parts. Smaller ones
+#: would group images otherwise than a fit's encoder did, and another rounding is another image to pay for.
+_PART = 64
+#: Several batches are in memory at once.
+_BATCH_PIXELS = 1024 * 224**2
 
 
 @dataclass
@@ -37,11 +39,15 @@ class Classifier:
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    @property
-    def batch_size(self) -> int:
-        """Enough to keep every request slot busy for several rounds."""
-        info, (least, most) = self.layer and self.layer.provider.info, _BATCH_RANGE
-        return min(most, max(least, 4 * info.max_batch * info.max_concurrency)) if info else least
+    def batch_size(self, side: int) -> int:
+        """Enough to keep every request slot busy for several rounds, in whole parts."""
+        info = self.layer and self.layer.provider.info
+        wanted = (
+            min(4 * info.max_batch * info.max_concurrency, _BATCH_PIXELS // max(side, 224) ** 2)
+            if info
+            else 0
+        )
+        return _PART * max(1, wanted // _PART)
 
     def classify(self, batches: Iterable[ImageBatch]) -> Iterator[tuple[ImageBatch, Tensor, dict[int, str]]]:
         """Each batch, the logits of the images that the provider answered, and why it refused the others."""

@@ -17,7 +17,7 @@ from blackbox_adapt.prompts import PromptShape
 from blackbox_adapt.prompts.frames import Frame
 
 from .tiny_models import save_classifier, save_clip, save_vit
-from .toys import CLASSES, as_tensor, colour_images, colour_logits, colour_provider
+from .toys import CLASSES, as_tensor, colour_images, colour_logits, colour_provider, write_folder
 
 TRAIN, TEST = colour_images(16), colour_images(40, seed=1)
 
@@ -432,3 +432,16 @@ def test_the_next_batch_is_prepared_while_a_remote_provider_answers(monkeypatch)
     first = next(predictions)
     assert sum(provider.sent) == 64
     assert [each.confidence for each in (first, *predictions)] == pytest.approx(local, abs=1e-5)
+
+
+def test_unreadable_files_keep_their_places_among_a_remote_providers_answers(tmp_path):
+    adapter = fit(colour_provider(host="remote", max_batch=16), TRAIN, method="vp", budget=200)
+    good = sorted(map(str, write_folder(tmp_path, *TEST).glob("*/*.png")))
+    # The second batch has no readable image at all.
+    paths = good[:60] + [str(tmp_path / f"{number}.png") for number in range(70)] + good[60:]
+    predictions = adapter.predict(paths)
+    assert [each.name for each in predictions] == paths
+    answered = [each for each in predictions if not each.error]
+    assert [(each.name, each.label) for each in answered] == [
+        (each.name, each.label) for each in adapter.predict(good)
+    ]

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -17,10 +17,10 @@ LOOK_AHEAD = 4 * _WORKERS
 
 def map_images(
     work: Callable[[Any], T], items: Iterable[Item], files_ahead: int = 0
-) -> Iterator[tuple[Item, T | DataError]]:
+) -> Generator[tuple[Item, T | DataError], None, None]:
     """Each item with `work(source)`, or with the DataError that it raised.
 
-    Files take no memory while they wait, so up to `files_ahead` more of them may.
+    It reads `files_ahead` further among files, which unlike images in memory hold no full-size pixels.
     """
 
     def attempt(source: Any) -> T | DataError:

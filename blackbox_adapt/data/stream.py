@@ -1,6 +1,7 @@
 """Unlabelled images, a batch at a time, in constant memory."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sized
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -27,7 +28,7 @@ class ImageBatch:
 
 def stream_images(
     sources: Any, *, size: int, depth: Depth | None, batch_size: int = 32, exact: bool = False
-) -> Iterator[ImageBatch]:
+) -> Generator[ImageBatch, None, None]:
     """Decode files, folders, manifests, images or data sets. A bad one is reported in its place.
 
     `exact` decodes large JPEGs in full, as the user of an exported preprocessor would.
@@ -39,13 +40,16 @@ def stream_images(
         list_images(sources, []),
         batch_size,
     )
-    while batch := list(islice(results, batch_size)):
-        images = [result for _, result in batch if isinstance(result, torch.Tensor)]
-        yield ImageBatch(
-            names=[item.name for item, _ in batch],
-            errors={i: str(result) for i, (_, result) in enumerate(batch) if isinstance(result, DataError)},
-            pixels=torch.stack(images) if images else torch.empty((0, size, size, 3), dtype=torch.uint8),
-        )
+    with closing(results):
+        while batch := list(islice(results, batch_size)):
+            images = [result for _, result in batch if isinstance(result, torch.Tensor)]
+            yield ImageBatch(
+                names=[item.name for item, _ in batch],
+                errors={
+                    i: str(result) for i, (_, result) in enumerate(batch) if isinstance(result, DataError)
+                },
+                pixels=torch.stack(images) if images else torch.empty((0, size, size, 3), dtype=torch.uint8),
+            )
 
 
 def count_images(sources: Any, notes: list[str] | None = None) -> int:
