@@ -11,6 +11,7 @@ from typing import Any
 from .adapter import Adapter
 from .components import make_optimiser, prompt_class
 from .data import class_texts, load_task
+from .data.objects import is_path
 from .encoders import EncoderSpec, load_encoder
 from .encoders.cache import cached_features
 from .errors import UsageError
@@ -124,7 +125,8 @@ def plan_fit(
     setup = Setup(
         provider, bound_texts, task, texts, method, chosen, prompt_only, seed, local_model, features, plan
     )
-    return Job(setup, max_cost, rate, _command(provider, arguments), notes)
+    paths = [Path(given).expanduser() for given in (data, test) if is_path(given)]
+    return Job(setup, max_cost, rate, _command(provider, arguments), notes, paths)
 
 
 def require_cap(provider: Provider | None, options: Mapping[str, Any]) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from .adapter import Adapter, log
 from .adapter_files import Manifest, ProviderRecord
+from .data.folders import refuse_to_hide
 from .encoders import EncoderSpec, load_encoder
 from .errors import CapReached, UsageError
 from .learning.setup import Setup
@@ -44,6 +45,7 @@ class Job:
     #: The command line that repeats it; None for data or a provider that only Python can give.
     command: str | None
     notes: list[str] = field(default_factory=list)
+    data_paths: list[Path] = field(default_factory=list)
 
     @property
     def plan(self) -> Plan:
@@ -78,11 +80,9 @@ class Job:
             return self._finished_adapter(folder) or self._run(folder, fresh and not resumed, on_progress)
 
     def _folder(self, out: str | Path) -> RunFolder:
-        out, task = Path(out).expanduser(), self.setup.task
-        homes = {Path(name).parent for name in task.train.names + (task.test.names if task.test else [])}
-        # The loader skips a fit's folder, so one among the data would hide a class or a split from then on.
-        if {home.resolve().is_relative_to(out.resolve()) for home in homes} == {True, False}:
-            raise UsageError(f"{out} holds some of the labelled images. Give --out a folder of its own.")
+        out = Path(out).expanduser()
+        for data in self.data_paths:
+            refuse_to_hide(out, data)
         return RunFolder(out, self.setup.identity)
 
     def _finished_adapter(self, folder: RunFolder) -> Adapter | None:

@@ -173,7 +173,8 @@ def test_light_commands_and_plain_mistakes_do_not_import_torch(tmp_path):
         from blackbox_adapt.cli import main
         from click.testing import CliRunner
         for line in sys.argv[1:]:
-            print(CliRunner().invoke(main, line.split()).output.split())
+            result = CliRunner().invoke(main, line.split())
+            print(result.exit_code, result.output.split())
         print("torch" in sys.modules)
     """
     expected = {
@@ -189,6 +190,7 @@ def test_light_commands_and_plain_mistakes_do_not_import_torch(tmp_path):
     command = [sys.executable, "-c", script, *expected]
     *outputs, imported = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
     assert all(word in output for word, output in zip(expected.values(), outputs, strict=True))
+    assert [output[0] for output in outputs] == list("00021111")
     assert imported == "False"
 
 
@@ -210,10 +212,18 @@ def test_a_fit_in_its_own_data_folder_resumes(data, monkeypatch):
         assert run("fit", *TOY, "--data", ".", "--method", "none", *out).exit_code == 0
 
 
-@pytest.mark.parametrize("out", ["train/red", "test"])
+@pytest.mark.parametrize("out", ["train/red", "train", "test"])
 def test_a_fit_is_not_written_where_it_would_hide_a_class(data, out):
     assert "a folder of its own" in run("fit", *TOY, "--data", data, "--out", data / out).stderr
     assert not (data / out / "run").exists()
+
+
+@pytest.mark.parametrize("dry_run", [[], ["--dry-run"]])
+def test_a_finished_fit_repeats_its_notes_and_plans_nothing(data, dry_run):
+    command = ["fit", *TOY, "--data", data, "--budget", 30]
+    assert "Only the readout" in run(*command).output
+    again = run(*command, *dry_run).output
+    assert "Only the readout" in again and "Nothing is sent" in again and "Plan" not in again
 
 
 def test_an_unfinished_fit_is_named_as_one(data):

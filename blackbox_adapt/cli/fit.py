@@ -55,27 +55,25 @@ def command(
     job = plan_fit(model, **arguments)
     out = out or Path("runs", f"{arguments['method']}-{job.setup.fingerprint}")
     resumes = job.resumes(out, fresh=fresh)
+    saved = job.finished_adapter(out) if resumes else None
+    plan = f"The fit in {out} is finished. Nothing is sent." if saved else _describe(job, out, resumes)
+    click.echo("\n".join([*job.notes, plan]), err=as_json or not dry_run)
     if dry_run:
-        click.echo(_describe(job, out, resumes), err=as_json)
         if as_json:
             summary = {"plan": job.plan.summary(), "local_estimate": job.local_estimate, "notes": job.notes}
             click.echo(json.dumps({"dry_run": True, "images_sent": 0} | summary))
         return
-    if resumes and (adapter := job.finished_adapter(out)):
-        click.echo(f"The fit in {out} is finished. Nothing is sent; these are its results.", err=True)
-    else:
-        click.echo(_describe(job, out, resumes), err=True)
-        adapter = _run(job, out, fresh=fresh, yes=yes)
+    results = (saved or _run(job, out, fresh=fresh, yes=yes)).results
     if as_json:
-        click.echo(json.dumps(adapter.results | {"out": str(out)}))
+        click.echo(json.dumps(results | {"out": str(out)}))
     else:
-        _print_results(adapter.results, adapter.results["notes"][len(job.notes) :], out)
+        _print_results(results, [note for note in results["notes"] if note not in job.notes], out)
 
 
 def _describe(job: Job, out: Path, resumes: bool) -> str:
     from .display import describe_plan
 
-    lines = [*job.notes, describe_plan(job.plan) if job.setup.provider else "Plan: no images to send."]
+    lines = [describe_plan(job.plan) if job.setup.provider else "Plan: no images to send."]
     if (estimate := job.local_estimate) is not None:
         lines.append(
             f"Free estimate: the local encoder alone gets {percent(estimate)} of left-out training images."

@@ -145,7 +145,7 @@ class Comparison:
     def _results(self, runs: list[Run]) -> dict[str, Any]:
         fits = [run.result | {"folder": run.folder_name} for run in runs if run.result]
         sizes = Counter(fit["method"] for fit in fits)
-        noted = Counter((fit["method"], note) for fit in fits for note in fit["notes"])
+        noted = Counter((fit["method"], note) for fit in fits for note in dict.fromkeys(fit["notes"]))
         notes = [f"{name}, {count} of {sizes[name]} fits: {note}" for (name, note), count in noted.items()]
         return {
             "rows": table_rows(fits, self.provider.info.price),

@@ -93,7 +93,7 @@ class Run:
             # What the meter counts would flatter whichever method finds the cache filled.
             "images": results["images_used"],
             **{key: results[key] for key in ("accuracy", "zero_shot_accuracy", "prompt_kept", "test")},
-            "notes": results["notes"][len(job.notes) :],
+            "notes": [note for note in results["notes"] if note not in job.notes],
         }
         write_atomically(folder.out / _RESULT, json.dumps({"key": self.key, "result": self.result}).encode())
 

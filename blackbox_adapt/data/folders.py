@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Literal
 
-from ..errors import DataError
+from ..errors import DataError, UsageError
 from .listing import Item, Listing, clean, counted, natural_key, some
 
 Split = Literal["train", "test"]
@@ -86,6 +86,17 @@ def walk(folder: Path, others: list[str], above: frozenset[Path] = frozenset()) 
             yield Item(entry.path, entry.path)
         else:
             others.append(entry.path)
+
+
+def refuse_to_hide(out: Path, data: Path) -> None:
+    """A fit's folder is skipped, so a fit written into a class or split folder would hide it from then on."""
+    if (
+        data.resolve() in out.resolve().parents
+        and out.is_dir()
+        and not _holds_fits(out)
+        and any(walk(out, []))
+    ):
+        raise UsageError(f"{out} holds some of the images in {data}. Give --out a folder of its own.")
 
 
 def is_image_name(name: str) -> bool:

@@ -156,7 +156,8 @@ class Learner:
                     progress.steps, settings.epochs * max(1, len(rows) // settings.batch_size)
                 )
         self._save()
-        self.layer.provider.expect((progress.steps - progress.step) * trainer.step_images)
+        if not progress.stopped:
+            self.layer.provider.expect((progress.steps - progress.step) * trainer.step_images)
         while progress.step < progress.steps and not progress.stopped:
             losses = []
             for _ in range(min(interval, progress.steps - progress.step)):
