@@ -1,5 +1,6 @@
 """Kills, Ctrl-C, failing writes and a rate limit, across real processes."""
 
+import gc
 import multiprocessing
 import os
 import random
@@ -176,3 +177,14 @@ def test_requests_are_evenly_spaced_and_hurry_only_after_a_pause():
         assert send(7)[0] > 0.5
         time.sleep(1.1)
         assert send(2)[1] < 0.06
+
+
+def test_a_request_that_garbage_collection_held_up_counts_when_it_leaves():
+    with closing(Pacer("held", 1, 1)) as pacer:
+        for held_up in (False, True, False):
+            with pacer.slot(1, threading.Event()):
+                if held_up:
+                    gc.collect()
+                    time.sleep(0.2)
+                    left = time.monotonic()
+        assert time.monotonic() - left > 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import math
 import sqlite3
@@ -26,6 +27,10 @@ _LEAK_EVERY_MS = 10_000
 _WARM_UP_SECONDS = 2
 
 
+def _full_collections() -> int:
+    return gc.get_stats()[-1]["collections"]
+
+
 class Pacer:
     """Admits `rate` images a second to the service `name`, in batches of up to `self.max_batch`."""
 
@@ -38,7 +43,7 @@ class Pacer:
         sizes = range(max(1, min(max_batch, limit // 2)), 0, -1)
         self.max_batch = next(size for size in sizes if limit % size <= limit / 50)
         # A short window spreads the second out.
-        burst = self.max_batch * max(1, limit // (20 * self.max_batch))
+        self._burst = burst = self.max_batch * max(1, limit // (20 * self.max_batch))
         self._steady, self._hurried = (
             [Rate(burst, int(gap * window * burst / limit)), Rate(limit, window)]
             if burst < limit
@@ -47,6 +52,7 @@ class Pacer:
         )
         self._admitted_at: float | None = None
         self._hurry_until = 0.0
+        self._collections = _full_collections()
         self._folder = cache_dir() / "rates"
         with explained(self._folder):
             self._folder.mkdir(exist_ok=True)
@@ -73,8 +79,7 @@ class Pacer:
                 self._hurry_until = max(self._hurry_until, now + pause)
                 if not self._warm.wait(_WARM_UP_SECONDS):
                     self._warm.set()
-            while not stop.is_set() and (delay := self._take(images)):
-                stop.wait(delay)
+            self._wait_for_room(images, stop)
             self._admitted_at = time.monotonic()
         try:
             yield
@@ -85,6 +90,19 @@ class Pacer:
                     self._take(images)
         finally:
             self._warm.set()
+
+    def _wait_for_room(self, images: int, stop: threading.Event) -> None:
+        owed = [images]
+        while owed and not stop.is_set():
+            # With torch loaded, a full garbage collection stops every thread for a fifth of a second.
+            # The requests admitted just before it leave only now, so they count in this second too.
+            if (collections := _full_collections()) != self._collections:
+                self._collections = collections
+                owed.append(self._burst)
+            if delay := self._take(owed[-1]):
+                stop.wait(delay)
+            else:
+                owed.pop()
 
     def _take(self, images: int) -> float:
         """Take room for `images` and return 0, or return the seconds until there may be some."""
