@@ -74,8 +74,8 @@ class Bench:
         yield _row("blackvip", self._training_speed(job), "plain loop", baseline, "3x on a GPU")
 
     def gated(self) -> Iterator[list[str]]:
-        # Unguarded, it cannot stop early.
-        job = self._job(method="gated", settings={"guarded": False})
+        # Unguarded, it cannot stop early. The search is left out because the cache answers part of it.
+        job = self._job(method="gated", settings={"guarded": False, "search": False})
         bare: Any = PlainClip(self.model, job.setup.texts)
         pixels = job.setup.task.train.pixels
         batch = to_float(pixels[torch.arange(self.sizes["batch_size"]) % len(pixels)]).to(best_device())
