@@ -79,10 +79,13 @@ class Job:
         with folder.claim(fresh=fresh) as resumed:
             return self._finished_adapter(folder) or self._run(folder, fresh and not resumed, on_progress)
 
-    def _folder(self, out: str | Path) -> RunFolder:
-        out = Path(out).expanduser()
+    def check_out(self, out: Path) -> None:
+        """Raise if writing results into `out` would change what is read as data."""
         for data in self.data_paths:
             refuse_to_hide(out, data)
+
+    def _folder(self, out: str | Path) -> RunFolder:
+        self.check_out(out := Path(out).expanduser())
         return RunFolder(out, self.setup.identity)
 
     def _finished_adapter(self, folder: RunFolder) -> Adapter | None:

@@ -213,9 +213,16 @@ def test_a_fit_in_its_own_data_folder_resumes(data, monkeypatch):
 
 
 @pytest.mark.parametrize("out", ["train/red", "train", "test"])
-def test_a_fit_is_not_written_where_it_would_hide_a_class(data, out):
-    assert "a folder of its own" in run("fit", *TOY, "--data", data, "--out", data / out).stderr
-    assert not (data / out / "run").exists()
+@pytest.mark.parametrize("command", ["fit", "compare"])
+def test_results_are_not_written_into_a_class_or_split(data, command, out):
+    assert "a folder of its own" in run(command, *TOY, "--data", data, "--out", data / out).stderr
+    assert not any(data.rglob("run"))
+
+
+def test_a_comparison_beside_the_classes_does_not_become_one(data):
+    command = ["compare", *TOY, "--data", data, "--methods", "vp", "--seeds", 0, "--budget", 80, "--json"]
+    first, again = (json.loads(run(*command, "--out", data / "train/results").stdout) for _ in range(2))
+    assert again["runs"] == first["runs"]
 
 
 @pytest.mark.parametrize("dry_run", [[], ["--dry-run"]])

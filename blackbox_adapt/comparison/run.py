@@ -45,6 +45,8 @@ class Run:
         assert setup.provider is not None
         if not setup.task.test:
             raise UsageError("Methods are compared on test images, and there are none. Add --test.")
+        if root:
+            job.check_out(root)
         folder_name = f"{name}-{budget or 'default'}-seed{setup.seed}-{setup.fingerprint}"
         # A higher cap reopens a fit, in case retries had ended it early.
         key = hashlib.sha256(repr((setup.test_digest, job.plan, max_cost)).encode())

@@ -114,10 +114,15 @@ def _subfolders(folder: Path) -> list[str]:
 
 
 def _holds_fits(folder: Path) -> bool:
-    """Whether it is a fit's output, or the default home of those, which may well lie beside the classes."""
-    if folder.name == "run" and (folder / "run.json").exists():  # --out was the data folder itself.
+    """Whether it is the output of one fit, or of several, which may well lie beside the classes."""
+    # A bare run/ is left where --out was the data folder itself.
+    if any(folder.glob("run.json" if folder.name == "run" else "run/run.json")):
         return True
-    return any(folder.glob("*/run/run.json" if folder.name in ("runs", "comparison") else "run/run.json"))
+    fits = {record.parents[1] for record in folder.glob("*/run/run.json")}
+    if not fits or folder.name == "runs":
+        return bool(fits)
+    others = set(folder.iterdir()) - fits - {folder / "comparison.png"}
+    return not any(path.is_dir() or is_image_name(path.name) for path in others)
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
