@@ -123,22 +123,27 @@ class Adapter:
         if not 0 <= abstain_below <= 1:
             raise UsageError(f"abstain_below must be from 0 to 1, not {abstain_below}.")
         manifest = self.manifest
-        with self._classifier(**limits) as classifier, ExitStack() as stack:
+        with self._classifier(**limits) as classifier:
             size = classifier.batch_size(manifest.size)
             batches = stream_images(images, size=manifest.size, depth=manifest.depth, batch_size=size)
-            stack.callback(batches.close)
-            for batch, logits, rejected in classifier.classify(batches):
-                readable = [position for position in range(len(batch.names)) if position not in batch.errors]
-                errors = batch.errors | {readable[row]: cause for row, cause in rejected.items()}
-                answers = zip(*(column.tolist() for column in logits.softmax(1).max(1)), strict=True)
-                for position, name in enumerate(batch.names):
-                    if position in errors:
-                        yield Prediction(name, None, None, errors[position])
-                    else:
-                        confidence, best = next(answers)
-                        yield Prediction(
-                            name, self.classes[best] if confidence >= abstain_below else None, confidence
-                        )
+            with closing(batches):
+                for answer in classifier.classify(batches):
+                    yield from self._predictions(*answer, abstain_below)
+
+    def _predictions(
+        self, batch: ImageBatch, logits: Tensor, rejected: dict[int, str], abstain_below: float
+    ) -> Iterator[Prediction]:
+        readable = [position for position in range(len(batch.names)) if position not in batch.errors]
+        errors = batch.errors | {readable[row]: cause for row, cause in rejected.items()}
+        answers = zip(*(column.tolist() for column in logits.softmax(1).max(1)), strict=True)
+        for position, name in enumerate(batch.names):
+            if position in errors:
+                yield Prediction(name, None, None, errors[position])
+            else:
+                confidence, best = next(answers)
+                yield Prediction(
+                    name, self.classes[best] if confidence >= abstain_below else None, confidence
+                )
 
     def load_test(self, data: Any) -> LabelledImages:
         """Labelled images as `evaluate` scores them: without any that the adapter was trained on."""

@@ -41,12 +41,10 @@ class Classifier:
 
     def batch_size(self, side: int) -> int:
         """Enough to keep every request slot busy for several rounds, in whole parts."""
-        info = self.layer and self.layer.provider.info
-        wanted = (
-            min(4 * info.max_batch * info.max_concurrency, _BATCH_PIXELS // max(side, 224) ** 2)
-            if info
-            else 0
-        )
+        if self.layer is None:
+            return _PART
+        info = self.layer.provider.info
+        wanted = min(4 * info.max_batch * info.max_concurrency, _BATCH_PIXELS // max(side, 224) ** 2)
         return _PART * max(1, wanted // _PART)
 
     def classify(self, batches: Iterable[ImageBatch]) -> Iterator[tuple[ImageBatch, Tensor, dict[int, str]]]:

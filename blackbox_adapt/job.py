@@ -61,9 +61,9 @@ class Job:
         """Whether `run` would continue a fit in `out`. Raises if `out` holds a different one."""
         return self._folder(out).resumes(fresh=fresh)
 
-    def finished_adapter(self, out: str | Path) -> Adapter | None:
-        """For a fit that `resumes`: the saved adapter, if `run` would only return that."""
-        return self._finished_adapter(self._folder(out))
+    def later_notes(self, results: dict[str, Any]) -> list[str]:
+        """The notes in a fit's `results` that planning has not given already."""
+        return [note for note in results["notes"] if note not in self.notes]
 
     def run(
         self,
@@ -77,7 +77,7 @@ class Job:
             return self._run(None, fresh, on_progress)
         folder = self._folder(out)
         with folder.claim(fresh=fresh) as resumed:
-            return self._finished_adapter(folder) or self._run(folder, fresh and not resumed, on_progress)
+            return self.finished_adapter(out) or self._run(folder, fresh and not resumed, on_progress)
 
     def check_out(self, out: Path) -> None:
         """Raise if writing results into `out` would change what is read as data."""
@@ -88,8 +88,9 @@ class Job:
         self.check_out(out := Path(out).expanduser())
         return RunFolder(out, self.setup.identity)
 
-    def _finished_adapter(self, folder: RunFolder) -> Adapter | None:
-        """The saved adapter, if this fit would only repeat the one that made it."""
+    def finished_adapter(self, out: str | Path) -> Adapter | None:
+        """For a fit that `resumes`: the saved adapter, if this fit would only repeat the one that made it."""
+        folder = self._folder(out)
         finished, provider = folder.finished, self.setup.provider
         if (
             not finished

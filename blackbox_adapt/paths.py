@@ -8,6 +8,9 @@ import platformdirs
 
 from .errors import AdapterError
 
+#: Below `--out`, from the moment that a fit begins there.
+RUN_RECORD = Path("run", "run.json")
+
 
 def cache_dir() -> Path:
     """`BBADAPT_CACHE_DIR`, else the user's cache folder. It is created private."""
@@ -19,7 +22,7 @@ def cache_dir() -> Path:
 def require_adapter(folder: Path) -> Path:
     if (folder / "adapter.json").is_file():
         return folder
-    if (folder / "run" / "run.json").is_file():
+    if (folder / RUN_RECORD).is_file():
         raise AdapterError(f"The fit in {folder} has not finished. Run its command again to resume it.")
     raise AdapterError(f"{folder} has no adapter.json. Give the folder that `bbadapt fit` wrote.")
 

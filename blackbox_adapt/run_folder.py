@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from .errors import AdapterError, UsageError
-from .paths import write_atomically
+from .paths import RUN_RECORD, write_atomically
 from .query.drift import ModelChanged
 
 FORMAT_VERSION = 1
@@ -25,8 +25,8 @@ class RunFolder:
 
     def __init__(self, out: Path, identity: Mapping[str, str]) -> None:
         self.out, self._identity = out, dict(identity)
-        self._folder = out / "run"
-        self._record = self._folder / "run.json"
+        self._record = out / RUN_RECORD
+        self._folder = self._record.parent
         self._checkpoint = self._folder / "checkpoint.safetensors"
         self.spending = self._folder / "spending.json"
 

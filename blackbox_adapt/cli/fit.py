@@ -67,7 +67,7 @@ def command(
     if as_json:
         click.echo(json.dumps(results | {"out": str(out)}))
     else:
-        _print_results(results, [note for note in results["notes"] if note not in job.notes], out)
+        _print_results(results, job.later_notes(results), out)
 
 
 def _describe(job: Job, out: Path, resumes: bool) -> str:

@@ -95,7 +95,7 @@ class Run:
             # What the meter counts would flatter whichever method finds the cache filled.
             "images": results["images_used"],
             **{key: results[key] for key in ("accuracy", "zero_shot_accuracy", "prompt_kept", "test")},
-            "notes": [note for note in results["notes"] if note not in job.notes],
+            "notes": job.later_notes(results),
         }
         write_atomically(folder.out / _RESULT, json.dumps({"key": self.key, "result": self.result}).encode())
 

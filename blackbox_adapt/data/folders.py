@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from ..errors import DataError, UsageError
+from ..paths import RUN_RECORD
 from .listing import Item, Listing, clean, counted, natural_key, some
 
 Split = Literal["train", "test"]
@@ -116,9 +117,9 @@ def _subfolders(folder: Path) -> list[str]:
 def _holds_fits(folder: Path) -> bool:
     """Whether it is the output of one fit, or of several, which may well lie beside the classes."""
     # A bare run/ is left where --out was the data folder itself.
-    if any(folder.glob("run.json" if folder.name == "run" else "run/run.json")):
+    if any(folder.glob(RUN_RECORD.name if folder.name == RUN_RECORD.parent.name else str(RUN_RECORD))):
         return True
-    fits = {record.parents[1] for record in folder.glob("*/run/run.json")}
+    fits = {record.parents[1] for record in folder.glob(f"*/{RUN_RECORD}")}
     if not fits or folder.name == "runs":
         return bool(fits)
     others = set(folder.iterdir()) - fits - {folder / "comparison.png"}
