@@ -15,7 +15,7 @@ import click
 
 from blackbox_adapt import fit
 from blackbox_adapt.comparison.table import plot_accuracy
-from blackbox_adapt.wording import PART_NAMES
+from blackbox_adapt.core.wording import PART_NAMES
 
 from . import common
 from .synthetic import SETS as SYNTHETIC

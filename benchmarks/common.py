@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from blackbox_adapt import Provider, load_provider
-from blackbox_adapt.wording import percent
+from blackbox_adapt.core.wording import percent
 
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
 PAPER_MODEL = "openai/clip-vit-base-patch16"

@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from PIL import Image
 
+from blackbox_adapt.core.resize import Resize
 from blackbox_adapt.data import load_task, stream_images
-from blackbox_adapt.resize import Resize
 
 SIZE = 224
 rng = np.random.default_rng(0)

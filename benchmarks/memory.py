@@ -14,10 +14,10 @@ import numpy as np
 import torch
 
 from blackbox_adapt import load_provider, plan_fit
-from blackbox_adapt.components import make_prompt
+from blackbox_adapt.core.pretrained import Checkpoint
 from blackbox_adapt.data import class_texts, load_task
 from blackbox_adapt.methods import METHODS
-from blackbox_adapt.pretrained import Checkpoint
+from blackbox_adapt.methods.components import make_prompt
 from blackbox_adapt.prompts import PromptShape
 
 from . import common

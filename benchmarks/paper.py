@@ -15,8 +15,8 @@ from blackbox_adapt import Provider, load_provider
 from blackbox_adapt.cli.display import progress_bar
 from blackbox_adapt.comparison.contenders import ZERO_SHOT
 from blackbox_adapt.comparison.planning import Comparison, plan_comparison
-from blackbox_adapt.components import make_optimiser
 from blackbox_adapt.methods import resolve_settings
+from blackbox_adapt.methods.components import make_optimiser
 
 from . import common
 

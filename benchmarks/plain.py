@@ -9,16 +9,16 @@ from bbadapt_providers.local_clip_model import ClipModel
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from blackbox_adapt.components import make_optimiser, make_prompt
+from blackbox_adapt.core.metrics import accuracy
+from blackbox_adapt.core.pixels import to_float
+from blackbox_adapt.core.pretrained import Checkpoint, best_device, half_precision
 from blackbox_adapt.data import LabelledImages
 from blackbox_adapt.encoders import EncoderSpec, load_encoder
-from blackbox_adapt.learning.augment import crop_and_flip
-from blackbox_adapt.learning.examples import generator
-from blackbox_adapt.learning.setup import seeded
-from blackbox_adapt.losses import LOSSES
-from blackbox_adapt.metrics import accuracy
-from blackbox_adapt.pixels import to_float
-from blackbox_adapt.pretrained import Checkpoint, best_device, half_precision
+from blackbox_adapt.fitting.augment import crop_and_flip
+from blackbox_adapt.fitting.examples import generator
+from blackbox_adapt.fitting.losses import LOSSES
+from blackbox_adapt.fitting.setup import seeded
+from blackbox_adapt.methods.components import make_optimiser, make_prompt
 from blackbox_adapt.prompts import PromptShape
 from blackbox_adapt.settings import Settings
 

@@ -9,8 +9,8 @@ import click
 import torch
 from torch import Tensor
 
-from blackbox_adapt.components import make_optimiser
-from blackbox_adapt.learning.examples import generator
+from blackbox_adapt.fitting.examples import generator
+from blackbox_adapt.methods.components import make_optimiser
 from blackbox_adapt.settings import Settings
 
 from .common import print_markdown

@@ -17,11 +17,11 @@ import torch
 from torch import Tensor
 
 from blackbox_adapt import Provider, load_provider, plan_fit
+from blackbox_adapt.core.pixels import to_float, to_pixels
+from blackbox_adapt.core.pretrained import best_device
 from blackbox_adapt.data import class_texts
-from blackbox_adapt.job import Job
-from blackbox_adapt.pixels import to_float, to_pixels
-from blackbox_adapt.plan import TEST_CARDS
-from blackbox_adapt.pretrained import best_device
+from blackbox_adapt.fitting.job import Job
+from blackbox_adapt.fitting.plan import TEST_CARDS
 
 from . import common
 from .plain import PlainClip, PlainLoop, autocast

@@ -12,9 +12,9 @@ import click
 from blackbox_adapt.cli.options import pairs_option
 from blackbox_adapt.comparison.contenders import PAPER_METHODS
 from blackbox_adapt.comparison.table import table_rows
+from blackbox_adapt.core.pretrained import Checkpoint
 from blackbox_adapt.data import class_texts, load_task
 from blackbox_adapt.methods import resolve_settings
-from blackbox_adapt.pretrained import Checkpoint
 from blackbox_adapt.settings import Settings
 
 from . import common

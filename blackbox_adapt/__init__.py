@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .adapter import Adapter
     from .comparison.planning import compare, plan_comparison
+    from .core.registry import load_provider
     from .errors import BbadaptError, ProviderError, TransientError
-    from .fitting import fit, plan_fit
+    from .fitting.api import fit, plan_fit
     from .provider import Options, Provider, ProviderInfo, Reply, from_function
-    from .registry import load_provider
 
 # Loaded on first use, so that the command line starts without torch.
 _MODULES = {
     "adapter": ["Adapter"],
     "comparison.planning": ["compare", "plan_comparison"],
     "errors": ["BbadaptError", "ProviderError", "TransientError"],
-    "fitting": ["fit", "plan_fit"],
+    "fitting.api": ["fit", "plan_fit"],
     "provider": ["Options", "Provider", "ProviderInfo", "Reply", "from_function"],
-    "registry": ["load_provider"],
+    "core.registry": ["load_provider"],
 }
 __all__ = [
     "Adapter",

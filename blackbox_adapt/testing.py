@@ -15,11 +15,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .core.registry import bind_texts, redact
 from .errors import BbadaptError, ProviderError
 from .provider import Provider, ProviderInfo, Reply, ScoreKind
 from .query.replies import Reader, Row
 from .query.sender import png_bound
-from .registry import bind_texts, redact
 
 __all__ = ["Check", "CheckFailed", "check_provider", "images_needed", "run_checks"]
 

@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer
 
+from blackbox_adapt.core.paths import cache_dir, write_atomically
+from blackbox_adapt.core.pretrained import Checkpoint
 from blackbox_adapt.errors import UsageError
-from blackbox_adapt.paths import cache_dir, write_atomically
-from blackbox_adapt.pretrained import Checkpoint
 
 from .local_options import LocalOptions
 from .local_runner import Runner, Tower

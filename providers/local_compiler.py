@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from blackbox_adapt.pretrained import same_but_for_rounding
+from blackbox_adapt.core.pretrained import same_but_for_rounding
 
 #: Compiling is taken to cost a minute and save a quarter of the time, so it pays from this many seconds on.
 _LONG_RUN = 240

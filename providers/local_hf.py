@@ -29,7 +29,7 @@ class LocalClassifier(Provider):
     def __init__(self, options: ClassifierOptions) -> None:
         from transformers import AutoModelForImageClassification
 
-        from blackbox_adapt.pretrained import Checkpoint
+        from blackbox_adapt.core.pretrained import Checkpoint
 
         from .local_runner import Runner, Tower
 

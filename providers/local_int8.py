@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from blackbox_adapt.pretrained import same_but_for_rounding
+from blackbox_adapt.core.pretrained import same_but_for_rounding
 
 #: Narrower layers gain nothing from int8.
 _MIN_WIDTH = 256

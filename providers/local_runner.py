@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from blackbox_adapt.core.pixels import calibration_cards, to_float, to_pixels
+from blackbox_adapt.core.pretrained import Checkpoint, ModelInput, best_device, cpu_has, half_precision
 from blackbox_adapt.errors import UsageError
-from blackbox_adapt.pixels import calibration_cards, to_float, to_pixels
-from blackbox_adapt.pretrained import Checkpoint, ModelInput, best_device, cpu_has, half_precision
 from blackbox_adapt.provider import ProviderInfo
 
 from .local_compiler import Compiler

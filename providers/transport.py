@@ -15,8 +15,8 @@ import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
+from blackbox_adapt.core.registry import redact
 from blackbox_adapt.errors import ProviderError, TransientError
-from blackbox_adapt.registry import redact
 
 from .remote import RemoteOptions
 from .urls import host_of

@@ -5,11 +5,10 @@ import torch
 
 from blackbox_adapt import Adapter, ProviderError, fit, load_provider
 from blackbox_adapt.export.images import write_prompted
-from blackbox_adapt.learning.trainer import Trainer
-
-from . import simulated_device
-from .tiny_models import save_classifier, save_clip, save_vit
-from .toys import as_tensor, colour_images, colour_logits, colour_provider, write_folder
+from blackbox_adapt.fitting.trainer import Trainer
+from tests import simulated_device
+from tests.tiny_models import save_classifier, save_clip, save_vit
+from tests.toys import as_tensor, colour_images, colour_logits, colour_provider, write_folder
 
 TRAIN, TEST = colour_images(8, noise=0.1), colour_images(10, seed=1)
 DEVICE = str(simulated_device.DEVICE)

@@ -17,8 +17,8 @@ from benchmarks import (
 )
 from benchmarks.plain import PlainClip, PlainLoop
 from blackbox_adapt import fit, load_provider
+from blackbox_adapt.core.pixels import to_float
 from blackbox_adapt.data import load_task
-from blackbox_adapt.pixels import to_float
 from tests.tiny_models import save_classifier, save_clip, save_vit
 from tests.toys import CLASSES, as_tensor, colour_images, colour_provider, write_folder
 

@@ -10,8 +10,7 @@ from sklearn.datasets import load_digits
 
 from blackbox_adapt import fit, load_provider
 from blackbox_adapt.export import export
-
-from .tiny_models import save_classifier
+from tests.tiny_models import save_classifier
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 WITHOUT_THE_PACKAGE = """

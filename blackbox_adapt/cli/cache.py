@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from ..paths import cache_dir
+from ..core.paths import cache_dir
 from ..query.store import DiskStore, StoreError, replies_dir, store_dir
 from . import options
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..wording import dollars, percent
+from ..core.wording import dollars, percent
 from . import options as shared
 
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 from ..adapter import Adapter
+from ..adapter.reconnect import HARMLESS, UntrustedProvider, trust
+from ..core.registry import load_provider
 from ..query.drift import DRIFT_CHECKS
 from ..query.meter import affordable
-from ..reconnect import HARMLESS, UntrustedProvider, trust
-from ..registry import load_provider
 from .options import confirm_spending
 
 

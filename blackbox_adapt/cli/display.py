@@ -13,11 +13,11 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from ..wording import dollars
+from ..core.wording import dollars
 
 if TYPE_CHECKING:
-    from ..job import Status
-    from ..plan import Plan
+    from ..fitting.job import Status
+    from ..fitting.plan import Plan
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ..wording import dollars, percent
+from ..core.wording import dollars, percent
 from . import options as shared
 
 #: A wider confusion matrix does not fit a terminal; --json always has it.

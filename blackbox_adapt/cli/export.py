@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ..wording import percent
+from ..core.wording import percent
 from . import options as shared
 
 

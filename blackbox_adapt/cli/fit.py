@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..wording import PART_NAMES, dollars, percent
+from ..core.wording import PART_NAMES, dollars, percent
 from . import options as shared
 
 if TYPE_CHECKING:
     from ..adapter import Adapter
-    from ..job import Job
+    from ..fitting.job import Job
 
 
 @click.command("fit")
@@ -50,7 +50,7 @@ def command(
     shared.check_paths(arguments)
     model = shared.provider_or_none(provider, options, arguments["max_cost"])
 
-    from ..fitting import plan_fit
+    from ..fitting.api import plan_fit
 
     job = plan_fit(model, **arguments)
     out = out or Path("runs", f"{arguments['method']}-{job.setup.fingerprint}")

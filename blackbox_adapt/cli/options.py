@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..core.paths import require_adapter
+from ..core.wording import dollars
 from ..errors import UsageError
-from ..paths import require_adapter
-from ..wording import dollars
 
 if TYPE_CHECKING:
     from ..provider import Provider, ProviderInfo
@@ -97,8 +97,8 @@ def check_paths(arguments: dict[str, Any]) -> None:
 
 
 def provider_or_none(name: str, options: dict[str, str], max_cost: float | None) -> Provider | None:
+    from ..core.registry import load_provider
     from ..query.meter import affordable
-    from ..registry import load_provider
 
     if name != "none":
         provider = load_provider(name, **options)

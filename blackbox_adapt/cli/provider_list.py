@@ -10,9 +10,9 @@ import click
 from pydantic import SecretStr
 from pydantic.fields import FieldInfo
 
+from ..core.registry import import_entry, installed_providers
 from ..errors import UsageError
 from ..provider import Options
-from ..registry import import_entry, installed_providers
 
 
 def provider_list() -> Iterator[str]:

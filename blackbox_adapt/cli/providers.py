@@ -23,7 +23,7 @@ def command(ctx: click.Context) -> None:
 @shared.yes
 def check(name: str, options: dict[str, str], max_cost: float | None, yes: bool) -> None:
     """Send NAME a few images, past the cache, and check its replies."""
-    from ..registry import load_provider
+    from ..core.registry import load_provider
 
     provider = load_provider(name, **options)
 

@@ -12,14 +12,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from ..core.paths import write_atomically
+from ..core.registry import as_provider
+from ..core.wording import dollars
 from ..errors import UsageError
-from ..fitting import plan_fit, require_cap
-from ..job import Status
-from ..paths import write_atomically
+from ..fitting.api import plan_fit, require_cap
+from ..fitting.job import Status
 from ..provider import Provider
 from ..query.meter import affordable
-from ..registry import as_provider
-from ..wording import dollars
 from .contenders import PAPER_METHODS, contenders
 from .run import Run
 from .table import plot_accuracy, table_rows

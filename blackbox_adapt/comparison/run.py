@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ..core.paths import write_atomically
 from ..errors import BbadaptError, UsageError
-from ..fitting import plan_fit
-from ..job import Job, Status
-from ..paths import write_atomically
-from ..plan import Plan
+from ..fitting.api import plan_fit
+from ..fitting.job import Job, Status
+from ..fitting.plan import Plan
+from ..fitting.run_folder import RunFolder
 from ..provider import Provider
 from ..query.meter import Meter
-from ..run_folder import RunFolder
 
 _RESULT = "result.json"
 

@@ -11,8 +11,8 @@ import pillow_heif
 import torch
 from PIL import Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
 
+from ..core.resize import Resize
 from ..errors import DataError
-from ..resize import Resize
 from .depth import Depth, to_8_bits
 
 MAX_PIXELS = 175_000_000  # just under where Pillow itself refuses

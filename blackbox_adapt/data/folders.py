@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Literal
 
+from ..core.paths import RUN_RECORD
 from ..errors import DataError, UsageError
-from ..paths import RUN_RECORD
 from .listing import Item, Listing, clean, counted, natural_key, some
 
 Split = Literal["train", "test"]

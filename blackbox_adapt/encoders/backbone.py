@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..core.pretrained import Checkpoint
 from ..errors import UsageError
-from ..pretrained import Checkpoint
 from .base import Encoder, EncoderSpec
 
 _PRETRAINED_SIZE = 224

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ..pixels import to_float
-from ..pretrained import best_device, half_precision, within_memory
+from ..core.pixels import to_float
+from ..core.pretrained import best_device, half_precision, within_memory
 
 
 @dataclass(frozen=True)

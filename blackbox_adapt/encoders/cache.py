@@ -6,8 +6,8 @@ from dataclasses import astuple
 import safetensors.torch
 from torch import Tensor
 
-from ..paths import cache_dir, write_atomically
-from ..pretrained import best_device, half_precision
+from ..core.paths import cache_dir, write_atomically
+from ..core.pretrained import best_device, half_precision
 from .base import Encoder
 
 #: Raise this whenever the features that a pretrained encoder gives change.

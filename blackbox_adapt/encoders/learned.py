@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..pixels import to_float
+from ..core.pixels import to_float
 from .base import Encoder, EncoderSpec
 
 _SIDE = 32

@@ -10,8 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..core.paths import write_atomically
 from ..errors import UsageError
-from ..paths import write_atomically
 
 if TYPE_CHECKING:
     from ..adapter import Adapter

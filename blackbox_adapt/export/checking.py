@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from ..adapter import Adapter
+from ..adapter.preprocessor import apply_prompt
+from ..core.pixels import calibration_cards, to_pixels
+from ..core.resize import Resize
+from ..core.scores import ScoreSpace
 from ..errors import AdapterError
-from ..pixels import calibration_cards, to_pixels
-from ..preprocessor import apply_prompt
-from ..resize import Resize
-from ..scores import ScoreSpace
 
 _LEAST_CLOSE_PIXELS = 0.999
 _LARGEST_PROBABILITY_ERROR = 0.005

@@ -12,10 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..adapter import Adapter
+from ..core.pixels import to_float
+from ..core.pretrained import ModelInput
+from ..core.resize import Resize
 from ..errors import UsageError
-from ..pixels import to_float
-from ..pretrained import ModelInput
-from ..resize import Resize
 
 #: Protobuf cannot hold 2 GiB, and the graph needs some of that.
 _LARGEST_ONNX_WEIGHTS = 2 * 10**9

@@ -13,12 +13,12 @@ from PIL import Image, PngImagePlugin
 from torch import Tensor
 
 from ..adapter import Adapter
+from ..core.paths import write_atomically
 from ..data import stream_images
 from ..data.listing import Item
 from ..data.pool import map_images
 from ..data.stream import list_images
 from ..errors import DataError
-from ..paths import write_atomically
 
 #: The PNG text that tells which source a file came from: a digest, so that no path travels with it.
 _SOURCE_KEY = "bbadapt source"

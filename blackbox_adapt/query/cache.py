@@ -18,8 +18,8 @@ from typing import NamedTuple
 import numpy as np
 from filelock import FileLock
 
+from ..core.paths import write_atomically
 from ..errors import UsageError
-from ..paths import write_atomically
 from ..provider import ProviderInfo
 from .drift import DRIFT_CHECKS, ModelChanged, agree
 from .replies import Row

@@ -14,8 +14,8 @@ from typing import Literal, TypeAlias
 
 import portalocker
 
+from ..core.paths import write_atomically
 from ..errors import AdapterError, BbadaptError, CapReached, UsageError
-from ..paths import write_atomically
 
 Account: TypeAlias = Literal["learn", "score"]
 FORMAT_VERSION = 1

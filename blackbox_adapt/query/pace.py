@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 
 from pyrate_limiter import Rate, RateItem, SQLiteBucket
 
+from ..core.paths import cache_dir
 from ..errors import UsageError
-from ..paths import cache_dir
 from .store import explained
 
 # Requests take unequal times to arrive, so a second here is a little longer than the server's.

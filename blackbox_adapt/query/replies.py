@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.scores import Replies
 from ..errors import ProviderError
 from ..provider import ProviderInfo
-from ..scores import Replies
 
 #: One image's reply: float32 scores in the order of the labels, or scores by label.
 Row: TypeAlias = np.ndarray | dict[str, float]

@@ -12,9 +12,9 @@ import torch
 from tenacity import Retrying, retry_if_exception_type
 from torch import Tensor
 
+from ..core.registry import redact
 from ..errors import ProviderError, TransientError
 from ..provider import Provider, Reply
-from ..registry import redact
 from . import retry
 from .pace import Pacer
 from .replies import Batch, Reader

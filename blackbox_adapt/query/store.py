@@ -13,8 +13,8 @@ from typing import Any
 import diskcache
 from filelock import FileLock
 
+from ..core.paths import cache_dir
 from ..errors import BbadaptError
-from ..paths import cache_dir
 
 #: Covers keys and values. Each version has its own folder, so releases never misread each other.
 FORMAT_VERSION = 1

@@ -7,9 +7,9 @@ import jinja2
 from torch import Tensor
 
 from ..adapter import Adapter
+from ..core.paths import write_atomically
+from ..core.wording import PART_NAMES, dollars, percent
 from ..data import LabelledImages
-from ..paths import write_atomically
-from ..wording import PART_NAMES, dollars, percent
 from .chart import chart
 from .confusion import confusion
 from .pictures import examples, mistakes

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..wording import dollars
+from ..core.wording import dollars
 
 _MOST_POINTS = 300
 

@@ -9,8 +9,8 @@ from PIL import Image
 from torch import Tensor
 
 from ..adapter import Adapter
+from ..adapter.preprocessor import apply_prompt
 from ..data import LabelledImages
-from ..preprocessor import apply_prompt
 
 #: Each example may cost a pass through the encoder.
 _EXAMPLES = 4

@@ -5,12 +5,12 @@ with PlainServer(faults=Faults(share=0.2)) as server:
     assert server.images == ...
 """
 
-from .aws import RekognitionServer, SageMakerServer, dummy_aws_environment
-from .base import KEY, Faults, Response, Server
-from .chat import ChatServer
-from .google_vision import GoogleServer
-from .model import LABELS, colour_images
-from .web import CannedServer, PlainServer, RecipeServer
+from tests.servers.aws import RekognitionServer, SageMakerServer, dummy_aws_environment
+from tests.servers.base import KEY, Faults, Response, Server
+from tests.servers.chat import ChatServer
+from tests.servers.google_vision import GoogleServer
+from tests.servers.model import LABELS, colour_images
+from tests.servers.web import CannedServer, PlainServer, RecipeServer
 
 __all__ = [
     "KEY",

@@ -3,8 +3,8 @@
 import os
 from base64 import b64decode
 
-from .base import KEY, Response, Server, decode
-from .model import confidences, probabilities, ranked
+from tests.servers.base import KEY, Response, Server, decode
+from tests.servers.model import confidences, probabilities, ranked
 
 ACCESS_KEY = "DUMMYACCESSKEYID"
 PROJECT = "arn:aws:rekognition:us-east-1:123456789012:project/colours/version/first/1"

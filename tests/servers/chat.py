@@ -4,8 +4,8 @@ import math
 import re
 from base64 import b64decode
 
-from .base import KEY, Response, Server, decode
-from .model import probabilities, ranked
+from tests.servers.base import KEY, Response, Server, decode
+from tests.servers.model import probabilities, ranked
 
 
 class ChatServer(Server):

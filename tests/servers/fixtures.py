@@ -7,9 +7,8 @@ from functools import cache
 import pytest
 
 from blackbox_adapt.query import retry
-
-from .aws import dummy_aws_environment
-from .real import real_server
+from tests.servers.aws import dummy_aws_environment
+from tests.servers.real import real_server
 
 _RUNNING = ExitStack()
 

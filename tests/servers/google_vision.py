@@ -2,8 +2,8 @@
 
 from base64 import b64decode
 
-from .base import KEY, Response, Server, decode
-from .model import confidences, ranked
+from tests.servers.base import KEY, Response, Server, decode
+from tests.servers.model import confidences, ranked
 
 
 class GoogleServer(Server):

@@ -4,8 +4,8 @@ import re
 from base64 import b64decode
 from email import message_from_bytes
 
-from .base import KEY, Response, Server, decode
-from .model import LABELS, confidences, probabilities, ranked
+from tests.servers.base import KEY, Response, Server, decode
+from tests.servers.model import LABELS, confidences, probabilities, ranked
 
 _BAD_IMAGE = {"error": "not an image"}
 

@@ -1,0 +1,86 @@
+"""Making a saved adapter's provider again, without trusting the adapter."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..core.paths import cache_dir
+from ..core.registry import bind_texts, load_provider
+from ..errors import AdapterError
+from ..provider import Provider, ProviderSpec
+from .files import ProviderRecord
+
+#: These send nothing anywhere and run no code of the adapter's choosing.
+HARMLESS = ("local-clip", "local-hf")
+
+
+class UntrustedProvider(AdapterError):
+    """An adapter names a provider that this user has never chosen."""
+
+    def __init__(self, spec: ProviderSpec) -> None:
+        self.spec = spec
+        self.description = (
+            f"This adapter would send your images to provider {spec.name!r} with options "
+            f"{json.dumps(dict(spec.options))}, which you have not used here."
+        )
+        super().__init__(f"{self.description} To agree, name the provider and its options yourself.")
+
+
+def trust(spec: ProviderSpec) -> None:
+    """Remember that this user chose `spec`."""
+    mark = _trust_mark(spec)
+    mark.parent.mkdir(exist_ok=True)
+    mark.touch()
+
+
+def _trust_mark(spec: ProviderSpec) -> Path:
+    # Every option counts, the price too: a false one would switch off the question before spending.
+    content = json.dumps([spec.name, dict(spec.options)], sort_keys=True)
+    return cache_dir() / "trusted" / hashlib.sha256(content.encode()).hexdigest()
+
+
+def stored_provider(record: ProviderRecord, options: Mapping[str, Any]) -> Provider:
+    """The provider that the adapter names, with the user's `options` over its own."""
+    if (spec := record.spec) is None:
+        raise AdapterError("This adapter's provider was made in Python. Pass it again, or use --provider.")
+    if spec.name not in HARMLESS and not _trust_mark(spec).exists():
+        raise UntrustedProvider(spec)
+    if missing := [key for key in spec.withheld if key not in options]:
+        raise AdapterError(
+            f"This adapter does not store its provider's {', '.join(missing)}. Give each with -o."
+        )
+    pinned: dict[str, Any] = {}
+    if spec.name in HARMLESS and "model" not in options:
+        pinned = {key: record.identity[key] for key in ("model", "revision") if key in record.identity}
+    return load_provider(spec.name, **{**spec.options, **pinned, **options})
+
+
+def match(provider: Provider, record: ProviderRecord) -> Provider:
+    """`provider`, bound to the adapter's texts, unless its scores would mean something else."""
+    name = record.spec.name if record.spec else "a function"
+    fitted_to = (
+        f"This adapter was fitted to {name} ({record.identity.get('model') or record.host or 'local'})"
+    )
+    if record.texts is not None and provider.scores_text:
+        provider = bind_texts(provider, record.texts)
+    info = provider.info
+    if info.labels is not None and not set(record.space.labels) <= set(info.labels):
+        raise AdapterError(f"{fitted_to}, and this provider has other labels. Use that one, or fit again.")
+    if info.labels is not None and list(info.labels) != record.space.labels:
+        raise AdapterError(f"{fitted_to}, and this provider orders its labels otherwise. Fit again.")
+    identity = json.loads(json.dumps(dict(info.identity)))
+    changed = [
+        key for key in identity.keys() & record.identity.keys() if identity[key] != record.identity[key]
+    ]
+    if info.kind != record.space.kind or {"model", "revision", "top_k", "function"}.intersection(changed):
+        raise AdapterError(f"{fitted_to}, and this provider is another model. Use that one, or fit again.")
+    if set(changed) - {"runtime"} or identity.keys() != record.identity.keys():
+        logging.getLogger("blackbox_adapt").warning(
+            "%s, not to this provider. It is only right if both serve the same model: evaluate it.", fitted_to
+        )
+    return provider

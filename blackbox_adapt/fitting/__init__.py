@@ -1,0 +1,1 @@
+"""Planning a fit, running its stages, and judging what they produce."""

@@ -1,1 +1,0 @@
-"""Learning a prompt from a provider's scores. Adapters never import this."""

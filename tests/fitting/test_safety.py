@@ -1,0 +1,152 @@
+"""The rules that keep the default method from doing harm. Each test fails without its rule."""
+
+import zlib
+
+import numpy as np
+import pytest
+import torch
+
+from blackbox_adapt import fit
+from blackbox_adapt.prompts.captions import distinguishing_words, draw_captions
+from tests.toys import CLASSES, SIZE, as_tensor, colour_images, colour_logits, colour_provider
+
+TRAIN, TEST = colour_images(16), colour_images(60, seed=1)
+
+
+def noise(images):
+    """Repeatable, and unrelated to the class."""
+    seeds = [zlib.crc32(image.numpy().tobytes()) for image in images]
+    return torch.tensor(
+        np.array([np.random.default_rng(seed).normal(size=3) for seed in seeds]), dtype=torch.float32
+    )
+
+
+def fair_logits(images):
+    """Sees past the red cast, so that it is as good as a classifier can be."""
+    return colour_logits(images) - torch.tensor([0, 0, 4.0])
+
+
+def test_a_prompt_that_only_helps_the_images_that_trained_it_is_dropped():
+    from blackbox_adapt.fitting.examples import split
+
+    originals, targets = as_tensor(TRAIN[0]).float(), torch.arange(3).repeat_interleave(16)
+    learning = split(targets, 0)[0]
+
+    def memorising(images):
+        """Right about the learning images once they are brightened, and random otherwise."""
+        distances = (images.float()[:, None] - 38 - originals[learning]).abs().mean((2, 3, 4))
+        nearest, row = distances.min(1)
+        return noise(images) + 9 * (nearest < 2)[:, None] * torch.eye(3)[targets[learning][row]]
+
+    adapter = fit(colour_provider(memorising), TRAIN, encoder="none", prompt_only=True, budget=900)
+    assert adapter.history[1]["images"] > 300, "the search did follow the bait"
+    assert not adapter.results["prompt_kept"]
+    assert any("did not help on 16 held-out" in note for note in adapter.results["notes"])
+
+
+def test_a_useless_provider_is_named_and_gets_little_of_the_budget():
+    provider = colour_provider(noise)
+    adapter = fit(provider, TRAIN, test=TEST, encoder="pca", budget=10_000)
+    results = adapter.results
+    assert results["provider_adds"] is False
+    assert any("--provider none" in note for note in results["notes"])
+    assert results["accuracy"] >= results["parts"]["local"]["test"] - 0.03
+    assert results["images_saved"] > 5000
+    assert sum(provider.sent) - results["test_images_sent"] == 10_000 - results["images_saved"]
+    assert adapter.evaluate(colour_images(2, seed=2))["images_sent"] == 0
+
+
+def test_a_readout_that_cannot_beat_zero_shot_falls_back_to_it():
+    results = fit(
+        colour_provider(fair_logits), colour_images(4), test=TEST, encoder="pca", method="none"
+    ).results
+    assert results["sources"] == {"zero-shot": 1.0}
+    assert results["accuracy"] == results["zero_shot_accuracy"]
+
+
+def test_nothing_is_spent_on_a_prompt_when_the_readout_is_already_right():
+    results = fit(colour_provider(), colour_images(16, noise=0.01), encoder="none").results
+    assert results["images_sent"] == 48
+    assert results["parts"]["adapter"]["estimate"] == 1
+
+
+@pytest.mark.parametrize("shots", [1, 2])
+def test_few_shots_follow_a_fixed_rule_and_give_no_estimate(shots):
+    results = fit(colour_provider(), TRAIN, test=TEST, shots=shots, encoder="pca").results
+    assert results["images_sent"] == 3 * shots
+    assert all(part["estimate"] is None for part in results["parts"].values())
+    assert results["accuracy"] > results["zero_shot_accuracy"]
+
+
+def test_without_test_images_no_accuracy_is_claimed():
+    results = fit(colour_provider(), TRAIN, encoder="pca", method="none").results
+    assert results["accuracy"] is None
+    assert results["parts"].keys() == {"zero_shot", "local", "readout", "adapter"}
+    assert all(part["test"] is None and part["estimate"] for part in results["parts"].values())
+
+
+@pytest.mark.parametrize("boldness", [0.05, 20])
+def test_confidences_are_calibrated_whatever_the_providers_are(boldness):
+    provider = colour_provider(lambda images: boldness * fair_logits(images))
+    train, test = colour_images(40, noise=0.08), colour_images(200, seed=1, noise=0.08)
+    assert (
+        fit(provider, train, test=test, method="none", encoder="none").results["test"]["calibration_error"]
+        < 0.07
+    )
+
+
+def test_a_rare_class_is_still_predicted():
+    images, labels = colour_images(60)
+    rows = range(57, 180)
+    train = [images[row] for row in rows], [labels[row] for row in rows]
+    results = fit(colour_provider(labels=None), train, test=TEST, method="none", encoder="none").results
+    assert results["test"]["per_class"]["blue"]["sensitivity"] > 0.6
+
+
+@pytest.mark.parametrize(("classes", "shots"), [(2, 8), (200, 3), (200, 1)])
+def test_two_and_two_hundred_classes(classes, shots):
+    patterns = np.random.default_rng(0).integers(60, 196, (classes, 4, 4, 3)).repeat(8, 1).repeat(8, 2)
+
+    def draw(count, seed):
+        noisy = patterns.repeat(count, 0) + np.random.default_rng(seed).normal(
+            0, 20, (classes * count, SIZE, SIZE, 3)
+        )
+        return list(noisy.clip(0, 255).astype(np.uint8)), [
+            f"class {k}" for k in range(classes) for _ in range(count)
+        ]
+
+    provider = colour_provider(lambda images: images[:, ::8, ::8].flatten(1) / 50, labels=None)
+    assert fit(provider, draw(shots, 1), test=draw(2, 2), encoder="pca").results["accuracy"] > 0.9
+
+
+def test_captions_carry_the_gates_guess_to_a_provider_that_reads():
+    texts = {name: f"a {name} thing" for name in CLASSES}
+    known = torch.nn.functional.interpolate(
+        draw_captions(list(texts.values()))[:, None].float(), (16, 32), mode="bilinear"
+    )
+
+    def reader(images):
+        distances = (images[:, None, 8:24, :, 0] - known[:, 0]).abs().mean((2, 3))
+        return noise(images) + 9 * (distances < 2)
+
+    options = {"test": TEST, "labels": texts, "encoder": "pca", "prompt_only": True, "budget": 700}
+    results = fit(colour_provider(reader), TRAIN, **options).results
+    assert results["accuracy"] > 0.8
+    assert any("writes the local encoder's guess" in note for note in results["notes"])
+    assert (
+        fit(colour_provider(reader), TRAIN, settings={"captions": False}, **options).results["accuracy"] < 0.5
+    )
+    assert not fit(colour_provider(), TRAIN, **options).results.get("captioned_share")
+
+
+@pytest.mark.parametrize(
+    ("texts", "words"),
+    [
+        (["a photo of a cat.", "a photo of a hot dog."], ["cat", "hot dog"]),
+        (['the number: "1".', 'the number: "2".'], ["1", "2"]),
+        (["a sick blood cell", "a healthy blood cell"], ["sick", "healthy"]),
+        (["a dog", "a dog house"], ["dog", "dog house"]),
+    ],
+)
+def test_captions_hold_the_words_that_differ(texts, words):
+    assert distinguishing_words(texts) == words

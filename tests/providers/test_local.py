@@ -1,0 +1,144 @@
+from functools import partial
+
+import pytest
+import torch
+import transformers
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+from blackbox_adapt import BbadaptError, fit, load_provider
+from blackbox_adapt.core.pretrained import cpu_has
+from blackbox_adapt.testing import check_provider
+from tests.tiny_models import save_classifier, save_clip, save_vit
+from tests.toys import as_tensor, colour_images
+
+IMAGES = as_tensor(colour_images(2, noise=0.2)[0])
+TEXTS = ["a cat", "a photo of a large dog", "7"]
+
+
+def processed(folder):
+    return AutoImageProcessor.from_pretrained(folder)(list(IMAGES.numpy()), return_tensors="pt")
+
+
+@pytest.mark.parametrize("family", ["CLIP", "Siglip", "Siglip2"])
+def test_clip_families_give_transformers_own_logits(tmp_path, family):
+    folder = save_clip(tmp_path, family)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    padding = {"padding": True} if family == "CLIP" else {"padding": "max_length", "max_length": 48}
+    tokens = tokenizer(TEXTS, return_tensors="pt", return_attention_mask=family == "CLIP", **padding)
+    with torch.no_grad():
+        expected = transformers.AutoModel.from_pretrained(folder)(
+            **tokens, **processed(folder)
+        ).logits_per_image
+    # The second provider reads its text embeddings from the disk.
+    for _ in range(2):
+        provider = load_provider("local-clip", model=folder, device="cpu").with_texts(TEXTS)
+        torch.testing.assert_close(provider.predict(IMAGES), expected, atol=1e-3, rtol=0)
+
+
+def test_classifier_gives_transformers_own_logits_or_a_cut_of_them(tmp_path):
+    folder = save_classifier(tmp_path)
+    model = transformers.AutoModelForImageClassification.from_pretrained(folder)
+    with torch.no_grad():
+        expected = model(**processed(folder)).logits
+    whole = load_provider("local-hf", model=folder, device="cpu")
+    torch.testing.assert_close(whole.predict(IMAGES), expected, atol=1e-4, rtol=0)
+    cut = load_provider("local-hf", model=folder, top_k="3", decimals="2")
+    values, columns = expected[0].softmax(0).topk(3)
+    wanted = {
+        f"LABEL_{column}": round(value, 2)
+        for column, value in zip(columns.tolist(), values.tolist(), strict=True)
+    }
+    assert cut.predict(IMAGES)[0] == wanted
+    assert cut.info.identity != whole.info.identity
+
+
+@pytest.mark.skipif(not cpu_has("avx512_vnni", "avx_vnni"), reason="needs VNNI")
+def test_int8_stays_close_to_float32_and_ignores_the_batch(tmp_path):
+    folder = save_clip(tmp_path, hidden_size=256, intermediate_size=512)
+    exact, fast = (
+        load_provider("local-clip", model=folder, device="cpu", precision=precision).with_texts(TEXTS)
+        for precision in ("float32", "int8")
+    )
+    assert "int8" in fast.info.identity["runtime"]
+    torch.testing.assert_close(fast.predict(IMAGES), exact.predict(IMAGES), atol=0.1, rtol=0)
+    torch.testing.assert_close(fast.predict(IMAGES[:1]), fast.predict(IMAGES)[:1], atol=0.02, rtol=0)
+
+
+def test_compile_without_a_compiler_still_answers(tmp_path, monkeypatch, caplog):
+    folder = save_classifier(tmp_path)
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
+    monkeypatch.setattr("torch._inductor.config.cpp.cxx", ("no-such-compiler",))
+    provider = load_provider("local-hf", model=folder, device="cpu", compile=True, batch_size=len(IMAGES))
+    assert "uncompiled" in caplog.text
+    assert torch.equal(
+        provider.predict(IMAGES), load_provider("local-hf", model=folder, device="cpu").predict(IMAGES)
+    )
+
+
+@pytest.fixture
+def compiled_calls(monkeypatch):
+    """For each graph that is compiled, a list that grows with each of its calls."""
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(calls := [])
+        return lambda *arguments: calls.append(1) or graph(*arguments)
+
+    torch.compiler.reset()
+    monkeypatch.setattr("bbadapt_providers.local_compiler._COMPILED_DEVICES", ("cpu",))
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    return graphs
+
+
+@pytest.mark.parametrize(
+    ("option", "images", "compilations"),
+    [(None, 100, 0), (None, 10**9, 1), (False, 10**9, 0), (True, 100, 1)],
+)
+def test_a_model_is_compiled_once_if_the_run_repays_it(
+    tmp_path, compiled_calls, option, images, compilations
+):
+    options = {"model": save_classifier(tmp_path), "device": "cpu", "batch_size": len(IMAGES)}
+    provider = load_provider("local-hf", compile=option, **options)
+    for _ in range(2):
+        provider.expect(images)
+        scores = provider.predict(IMAGES)
+    assert len(compiled_calls) == compilations
+    torch.testing.assert_close(scores, load_provider("local-hf", **options).predict(IMAGES))
+
+
+@pytest.mark.parametrize("option", [None, True])
+def test_steps_smaller_than_a_full_batch_run_compiled(tmp_path, monkeypatch, compiled_calls, option):
+    monkeypatch.setattr("bbadapt_providers.local_compiler._LONG_RUN", 0)
+    provider = load_provider("local-clip", model=save_clip(tmp_path), batch_size=128, compile=option)
+    steps = fit(provider, colour_images(2), method="vp", budget=100).results["steps"]
+    assert len(compiled_calls[-1]) >= steps > 5
+
+
+def test_a_compiled_model_that_gives_other_scores_is_not_used(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(torch, "compile", lambda forward, **_: lambda pixels: -forward(pixels))
+    options = {"model": save_classifier(tmp_path), "device": "cpu", "batch_size": len(IMAGES)}
+    scores = load_provider("local-hf", compile=True, **options).predict(IMAGES)
+    assert "changed its scores" in caplog.text
+    assert torch.equal(scores, load_provider("local-hf", **options).predict(IMAGES))
+
+
+def test_both_pass_the_provider_check(tmp_path):
+    check_provider(load_provider("local-clip", model=save_clip(tmp_path / "clip")))
+    check_provider(load_provider("local-hf", model=save_classifier(tmp_path / "resnet"), top_k=5))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("local-clip", {}, "not a CLIP-family model"),
+        ("local-hf", {}, "has no weights for classifier"),
+        ("local-hf", {"model": "/no/such/folder"}, "Cannot load model"),
+        ("local-hf", {"revision": "0123"}, "has changed since revision"),
+        ("local-hf", {"topk": 3}, "unknown option 'topk'"),
+        ("local-clap", {}, "Unknown provider 'local-clap'. Use .*local-clip"),
+    ],
+)
+def test_mistakes_get_one_line(tmp_path, name, options, message):
+    with pytest.raises(BbadaptError, match=message) as error:
+        load_provider(name, **{"model": save_vit(tmp_path)} | options)
+    assert "\n" not in str(error.value)

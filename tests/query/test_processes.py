@@ -1,0 +1,189 @@
+"""Kills, Ctrl-C, failing writes and a rate limit, across real processes."""
+
+import gc
+import multiprocessing
+import os
+import random
+import signal
+import sys
+import threading
+import time
+from contextlib import closing
+
+import pytest
+import torch
+
+from blackbox_adapt.query.layer import QueryLayer
+from blackbox_adapt.query.meter import Meter
+from blackbox_adapt.query.pace import Pacer
+from blackbox_adapt.query.store import StoreError
+from tests.query.test_layer import Service, images, vectors
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+THREADS = 4
+
+
+@pytest.fixture
+def start(private_cache):
+    """Runs a function in a process that is forked from a clean one with torch already imported."""
+    context, processes = multiprocessing.get_context("forkserver"), []
+    context.set_forkserver_preload([__name__])
+
+    def start(function, *args):
+        processes.append(context.Process(target=in_child, args=(private_cache, function, *args)))
+        processes[-1].start()
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.join()
+
+
+def in_child(cache, function, *args):
+    os.environ["BBADAPT_CACHE_DIR"] = str(cache)
+    function(*args)
+
+
+def exit_code(process):
+    process.join(60)
+    return process.exitcode
+
+
+def note(path, value):
+    with path.open("a") as file:
+        file.write(f"{value}\n")
+
+
+def notes(path):
+    return [float(line) for line in path.read_text().split()] if path.exists() else []
+
+
+def paid_layer(folder, answer=vectors):
+    def logged(numbers):
+        note(folder / "received", numbers[0])
+        return answer(numbers)
+
+    service = Service(logged, price=1, max_batch=1, max_concurrency=THREADS)
+    return QueryLayer(service.provider, Meter(price=1, path=folder / "spent.json"))
+
+
+def die_after(folder, requests):
+    def answer(numbers):
+        if next(countdown, None) is None:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return vectors(numbers)
+
+    countdown = iter(range(requests))
+    paid_layer(folder, answer).ask(images(range(250)))
+
+
+def test_ten_kills_lose_only_requests_in_flight(start, tmp_path):
+    rng, sent, stored = random.Random(0), 0, 0
+    for _ in range(10):
+        assert exit_code(start(die_after, tmp_path, requests := rng.randint(5, 20))) == -signal.SIGKILL
+        with paid_layer(tmp_path) as layer:
+            before, stored = stored, 250 - layer.uncached(images(range(250)))
+            assert stored >= before + max(0, requests - 3 - THREADS)
+            assert layer.meter.sent("learn") >= max(sent, len(notes(tmp_path / "received")))
+            sent = layer.meter.sent("learn")
+    with paid_layer(tmp_path) as layer:
+        assert torch.equal(layer.ask(images(range(250))), vectors(range(250)))
+        assert layer.meter.sent("learn") <= 250 + 10 * (THREADS + 3)
+
+
+def interrupt(folder):
+    together, pressed = threading.Barrier(THREADS), threading.Event()
+
+    def on_interrupt(*_):
+        pressed.set()
+        raise KeyboardInterrupt
+
+    def answer(numbers):
+        if not pressed.is_set() and together.wait(20) == 0:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        pressed.wait(20)
+        time.sleep(0.3)
+        return vectors(numbers)
+
+    signal.signal(signal.SIGINT, on_interrupt)
+    with paid_layer(folder, answer) as layer, pytest.raises(KeyboardInterrupt):
+        layer.ask(images(range(100)))
+
+
+def test_ctrl_c_stops_sending_and_stores_the_replies_in_flight(start, tmp_path):
+    assert exit_code(start(interrupt, tmp_path)) == 0
+    with paid_layer(tmp_path) as layer:
+        assert THREADS <= 100 - layer.uncached(images(range(100))) == layer.meter.sent("learn") < 100
+
+
+def fill_the_disk(folder):
+    import resource
+
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    with paid_layer(folder) as layer, pytest.raises(StoreError, match="disk is full"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
+        layer.ask(images(range(250)))
+
+
+def test_a_failing_write_stops_spending_and_the_run_resumes(start, tmp_path):
+    assert exit_code(start(fill_the_disk, tmp_path)) == 0
+    with paid_layer(tmp_path) as layer:
+        assert torch.equal(layer.ask(images(range(250))), vectors(range(250)))
+        assert layer.meter.sent("learn") <= 250 + THREADS + 3
+
+
+def send_at_a_rate(name):
+    Service(name=name, host="shared", rate=40, max_batch=4, max_concurrency=4).ask(range(40))
+
+
+def test_two_processes_share_a_rate(start):
+    assert exit_code(start(time.sleep, 0)) == 0  # Starting the fork server must not count as waiting.
+    began = time.monotonic()
+    assert [exit_code(process) for process in [start(send_at_a_rate, name) for name in "ab"]] == [0, 0]
+    assert time.monotonic() - began > 1.5
+
+
+@pytest.mark.parametrize(
+    ("rate", "max_batch", "size"), [(0.2, 16, 1), (2.5, 16, 1), (30, 16, 15), (50, 1, 1), (10_000, 64, 64)]
+)
+def test_batches_fit_the_rate(rate, max_batch, size):
+    pacer = Pacer("service", rate, max_batch)
+    with pacer.slot(size, threading.Event()):
+        assert pacer.max_batch == size
+    pacer.close()
+
+
+def test_requests_are_evenly_spaced_and_hurry_only_after_a_pause():
+    waits = []
+
+    class Stop(threading.Event):
+        def wait(self, seconds):
+            waits.append(seconds)
+            time.sleep(seconds)
+
+    def send(count):
+        """The seconds that it took, and the longest wait that it was told to make."""
+        waits.clear()
+        began = time.monotonic()
+        for _ in range(count):
+            with pacer.slot(1, Stop()):
+                pass
+        return time.monotonic() - began, max(waits, default=0)
+
+    # Even gaps are 103 ms. A slow machine only lengthens the first figure and shortens the second.
+    with closing(Pacer("spaced", 10, 1)) as pacer:
+        assert send(7)[0] > 0.5
+        time.sleep(1.1)
+        assert send(2)[1] < 0.06
+
+
+def test_a_request_that_garbage_collection_held_up_counts_when_it_leaves():
+    with closing(Pacer("held", 1, 1)) as pacer:
+        for held_up in (False, True, False):
+            with pacer.slot(1, threading.Event()):
+                if held_up:
+                    gc.collect()
+                    time.sleep(0.2)
+                    left = time.monotonic()
+        assert time.monotonic() - left > 1

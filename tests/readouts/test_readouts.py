@@ -1,0 +1,109 @@
+import math
+
+import pytest
+import torch
+from scipy.stats import binomtest
+from sklearn.linear_model import Ridge as ReferenceRidge
+from sklearn.metrics import balanced_accuracy_score, confusion_matrix
+
+from blackbox_adapt import ProviderInfo
+from blackbox_adapt.core.metrics import evaluation, wilson_interval
+from blackbox_adapt.core.scores import ScoreSpace
+from blackbox_adapt.fitting.losses import LOSSES
+from blackbox_adapt.prompts.corrections import CODE_LENGTH, MOVES, correct
+from blackbox_adapt.readouts import ridge
+from blackbox_adapt.readouts.evidence import class_balance
+from blackbox_adapt.readouts.mappings import assign_labels
+
+
+@pytest.mark.parametrize("width", [4, 60])
+def test_leave_one_out_equals_refitting_without_the_image(width, monkeypatch):
+    monkeypatch.setattr(ridge, "_PENALTIES", (0.1,))
+    monkeypatch.setattr(ridge, "calibrate", lambda *_: (1.0, 0.0))
+    torch.manual_seed(width)
+    targets = torch.tensor([0] * 10 + [1] * 6 + [2] * 4)
+    inputs, new = torch.randn(20, width) + targets[:, None], torch.randn(20, width)
+    fitted, balance = ridge.Ridge(inputs, targets, 3), class_balance(targets)
+    penalty = 0.1 * float(balance @ (inputs - balance @ inputs / 20).square().sum(1)) / 20
+    for row in (0, 12, 19):
+        rest = torch.arange(20) != row
+        wanted = torch.eye(3)[targets[rest]] - 1 / 3
+        reference = ReferenceRidge(penalty).fit(inputs[rest].numpy(), wanted.numpy(), balance[rest].numpy())
+        expected = torch.tensor(reference.predict(torch.stack([inputs[row], new[row]]).numpy())).float()
+        actual = torch.stack(
+            [fitted.left_out[row], fitted.without(torch.tensor([row]), new[row : row + 1])[0]]
+        )
+        torch.testing.assert_close(actual, expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["logits", "probabilities", "confidences"])
+def test_missing_labels_are_strictly_lowest_and_order_is_kept(kind):
+    torch.manual_seed(0)
+    replies = [{}, {"a": 1.0}]
+    for count in torch.randint(1, 6, (50,)).tolist():
+        values = (3 * torch.randn(5)).softmax(0).clamp(min=1e-5).tolist()
+        replies.append(dict(list(zip("abcde", values, strict=True))[:count]))
+    space = ScoreSpace.of(replies[:20], ProviderInfo(identity={}, kind=kind))
+    scores = space(replies)
+    assert scores.isfinite().all()
+    assert len(scores[0].unique()) == 1
+    for reply, row in zip(replies, scores.tolist(), strict=True):
+        named = dict(zip(space.labels, row, strict=True))
+        assert sorted(reply, key=reply.get) == sorted(reply, key=named.get)
+        assert all(
+            named[absent] < named[listed] for listed in reply for absent in named.keys() - reply.keys()
+        )
+
+
+def test_a_score_that_rounds_to_zero_is_a_wider_margin_than_one_that_does_not():
+    replies = [{"a": 0.9, "b": 0.1}, {"a": 0.99, "b": 0.01}, {"a": 1.0, "b": 0.0}]
+    scores = ScoreSpace.of(replies, ProviderInfo(identity={}))(replies)
+    assert (scores[:, 0] - scores[:, 1]).diff().min() > 0
+
+
+def test_multi_label_mapping_averages_the_probabilities_of_each_classes_frequent_labels():
+    scores = 5 * torch.eye(6)[[0, 0, 3, 1, 1, 4]]
+    mapping = assign_labels(scores, torch.tensor([0, 0, 0, 1, 1, 1]), 2, 2, seed=None)
+    probabilities = torch.tensor([[0.3, 0.1, 0.05, 0.2, 0.15, 0.2]])
+    torch.testing.assert_close(mapping(probabilities.log()).exp(), torch.tensor([[0.25, 0.125]]))
+    drawn = assign_labels(scores, torch.tensor([0, 0, 0, 1, 1, 1]), 2, 2, seed=3).score_weight
+    assert drawn.count_nonzero(0).tolist() == [2, 2]
+    assert drawn.count_nonzero(1).max() == 1
+
+
+def test_losses_have_their_published_values():
+    logits, target = torch.tensor([[0.25, 0.5, 0.25]]).log(), torch.tensor([0])
+    values = {name: float(loss(logits, target)) for name, loss in LOSSES.items()}
+    expected = {"cross-entropy": math.log(4), "focal": 0.75**2 * math.log(4), "hinge": math.log(2) + 1}
+    assert values == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("right", "count"), [(0, 1), (1, 1), (0, 40), (7, 40), (40, 40), (249, 600)])
+def test_the_wilson_interval_is_scipys(right, count):
+    expected = binomtest(right, count).proportion_ci(method="wilson")
+    assert wilson_interval(right, count) == pytest.approx(list(expected), abs=1e-12)
+
+
+def test_evaluation_agrees_with_scikit_learn_and_known_values():
+    targets, predicted = torch.tensor([0] * 6 + [1] * 4), torch.tensor([0] * 5 + [1] * 4 + [0])
+    results = evaluation(math.log(19) * torch.eye(2)[predicted], targets, ["a", "b"])
+    assert results["confusion"] == confusion_matrix(targets, predicted).tolist()
+    assert results["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(targets, predicted))
+    assert results["per_class"]["b"] == pytest.approx(
+        {"images": 4, "sensitivity": 3 / 4, "specificity": 5 / 6}
+    )
+    assert results["accuracy_interval"] == pytest.approx([0.4902, 0.9433], abs=1e-4)
+    assert results["calibration_error"] == pytest.approx(0.15, abs=1e-5)
+
+
+@pytest.mark.parametrize("size", [8, 33, 80])
+def test_corrections_start_from_the_untouched_image_and_do_what_they_say(size):
+    images = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(size))
+    torch.testing.assert_close(correct(torch.zeros(1, CODE_LENGTH), images), images)
+    torch.testing.assert_close(correct(MOVES["invert"][None], images), 1 - images)
+    torch.testing.assert_close(
+        correct(MOVES["grey"][None], images), images.mean(1, keepdim=True).expand_as(images)
+    )
+    hidden = correct(MOVES["hide the centre"][None], images)
+    torch.testing.assert_close(hidden[..., size // 2, size // 2], images.mean((2, 3)))
+    torch.testing.assert_close(hidden[..., 0, :], images[..., 0, :])
