@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 __all__ = [
+    "Errand",
     "Options",
     "Provider",
     "ProviderError",
@@ -35,10 +36,22 @@ RawScores: TypeAlias = "Tensor | ndarray | Sequence[ImageReply]"
 
 @dataclass(frozen=True)
 class Reply:
-    """Scores together with the model version that the service reported."""
+    """Scores together with what the service reported beside them."""
 
     scores: RawScores
     version: str | None = None
+    #: US dollars that this request was billed. It is counted in place of `info.price` for each image.
+    cost: float | None = None
+
+
+@dataclass(frozen=True)
+class Errand:
+    """One request that holds no image and must precede the first, such as one that embeds texts."""
+
+    #: Makes the request, without retrying. It returns the US dollars billed, if the reply says.
+    run: Callable[[], float | None]
+    #: The most that it can cost in US dollars; None is unknown.
+    cost: float | None = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +76,7 @@ class ProviderInfo:
     max_concurrency: int = 1
     #: Images a second; None is no limit.
     rate: float | None = None
-    #: US dollars an image. None is unknown, which is not free.
+    #: US dollars an image, or an estimate if replies give their cost. None is unknown, which is not free.
     price: float | None = None
     #: The host that images go to; None if they stay in this process.
     host: str | None = None
@@ -114,8 +127,16 @@ class Provider(ABC):
         """Score a uint8 N x H x W x 3 batch in one request, without retrying.
 
         It is called from up to `info.max_concurrency` threads. A label that a reply leaves out is
-        taken as unknown and low.
+        taken as unknown and low. `UsageError` says that no image can succeed, and ends the run.
         """
+
+    def errands(self, *, fresh: bool = False) -> Sequence[Errand]:
+        """What is still to do before the first image. Listing it sends nothing.
+
+        The caller counts and runs each in turn, and asks again until none is left. `fresh`, which it
+        passes the first time only, says that the model may have changed since anything was stored.
+        """
+        return ()
 
     def expect(self, images: int) -> None:  # noqa: B027
         """Told that up to `images` are about to come, in case it can prepare for a long run."""
@@ -131,6 +152,9 @@ class Provider(ABC):
     def with_texts(self, texts: Sequence[str]) -> Provider:
         """A copy whose labels are `texts`, and whose identity includes them."""
         raise UsageError("This provider has fixed labels and cannot score texts.")
+
+    def check_classes(self, texts: Mapping[str, str]) -> None:  # noqa: B027
+        """Told each class's bound text before a fit. Raises `UsageError` if it reads two of them alike."""
 
 
 class _FunctionProvider(Provider):
