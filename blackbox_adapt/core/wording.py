@@ -1,5 +1,10 @@
 """Names and number formats that the terminal and the report share."""
 
+import re
+
+# Control characters, line separators, marks that reorder text, and the bytes of a name that is not Unicode.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
 PART_NAMES = {
     "zero_shot": "Zero-shot",
     "local": "Local encoder alone",
@@ -7,6 +12,11 @@ PART_NAMES = {
     "prompt": "Prompt, no readout",
     "adapter": "The adapter",
 }
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with whatever a terminal would obey spelled out, such as `\\x1b`."""
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def percent(share: float | None) -> str:

@@ -32,6 +32,7 @@ class Listing:
     """Problems are collected, not raised, so that the user can fix them all in one go."""
 
     items: list[Item] = field(default_factory=list)
+    unlabelled: list[Item] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     empty_classes: dict[str, str] = field(default_factory=dict)  # class -> where it was looked for

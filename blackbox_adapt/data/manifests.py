@@ -24,7 +24,7 @@ def list_manifest(path: Path) -> Listing:
         elif not file:
             listing.problems.append(f"{path}, line {line}: the label {label!r} has no path")
         elif not label:
-            listing.problems.append(f"{path}, line {line}: {file} has no label")
+            listing.unlabelled.append(locate(file))
         else:
             listing.items.append(locate(file)._replace(label=clean(label)))
 

@@ -61,6 +61,15 @@ def count_images(sources: Any, notes: list[str] | None = None) -> int:
     return count
 
 
+def find_images(sources: Any, notes: list[str] | None = None) -> list[Item]:
+    """What `stream_images` would read, not yet decoded. It takes any part of the list."""
+    others: list[str] = []
+    items = list(list_images(sources, others))
+    if notes is not None:
+        notes += note_other_files(others)
+    return items
+
+
 def list_images(sources: Any, others: list[str], counting: bool = False) -> Iterator[Item]:
     for position, image in enumerate(_flatten(sources, others, counting)):
         yield image if isinstance(image, Item) else named(image, position)
@@ -69,7 +78,9 @@ def list_images(sources: Any, others: list[str], counting: bool = False) -> Iter
 def _flatten(sources: Any, others: list[str], counting: bool) -> Iterator[Any]:
     if counting and isinstance(sources, Iterable) and not isinstance(sources, Sized):
         raise UsageError("a stream of images cannot be counted without using it up; pass a list")
-    if is_path(sources):
+    if isinstance(sources, Item):
+        yield sources
+    elif is_path(sources):
         yield from _expand(Path(sources).expanduser(), others)
     elif is_data_set(sources):
         yield from data_set_images(sources)

@@ -3,7 +3,7 @@
 import hashlib
 import random
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,8 @@ class Task:
     test: LabelledImages | None
     depth: Depth | None
     notes: list[str]
+    #: The training rows whose label is blank, not yet decoded. `stream_images` takes any part of the list.
+    unlabelled: list[Item] = field(default_factory=list)
 
 
 def load_task(data: Any, test: Any = None, *, size: int, shots: int | None = None, seed: int = 0) -> Task:
@@ -75,7 +77,7 @@ def load_task(data: Any, test: Any = None, *, size: int, shots: int | None = Non
     if test is not None and not kept:
         notes.append("No test image is left to score")
     scored = _labelled(pixels[count:], items[count:], kept, classes) if kept else None
-    return Task(train, scored, depth, notes)
+    return Task(train, scored, depth, notes, pool.unlabelled)
 
 
 def load_labelled(

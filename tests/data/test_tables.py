@@ -52,7 +52,6 @@ def test_spreadsheet_forms_agree(manifest, tmp_path, text):
         ("", "it is empty"),
         ("img/a.png,NA\n", "needs a header row with the columns path,label"),
         ("file,image,label\n", "could each be the path"),
-        (CLEAN + "img/b.png,\n", "line 4: img/b.png has no label"),
         (CLEAN + "img/b.png,big, red\n", "line 4: more cells"),
         (CLEAN + 'img/b.png,"x\nimg/c.png,y\n', "line 4: a cell spans lines"),
         (CLEAN + "img/b.png,NA\n", "b.png: no such file"),
