@@ -55,6 +55,10 @@ class Endpoint:
     def post(self, body: bytes, content_type: str, headers: dict[str, str] | None = None) -> Response:
         return self._session.post(self._url, body, headers={"Content-Type": content_type, **(headers or {})})
 
+    def get(self, url: str) -> Response:
+        """Another route of the same server, with the same credentials."""
+        return self._session.get(urls.without_user(url))
+
 
 def read_json(body: bytes, host: str | None, secrets: Sequence[str]) -> Any:
     from .transport import excerpt

@@ -87,6 +87,10 @@ class Server:
         """A `Response`, or the JSON of a successful one."""
         raise NotImplementedError
 
+    def describe(self, request):
+        """The same for a GET, which holds no image and is not counted."""
+        return Response({"error": "no such route"}, 404)
+
     def failure(self, status):
         """An injected error status, in the service's own words."""
         return Response({"error": f"injected {status}"}, status)
@@ -154,6 +158,10 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):  # Clients time out, and tests kill them.
             super().handle()
 
+    def do_GET(self):
+        reply = self.server.owner.describe(Request(self.path, self.headers, b""))
+        self._send(reply if isinstance(reply, Response) else Response(reply))
+
     def do_POST(self):
         length = int(self.headers["Content-Length"])
         body = self.rfile.read(length)
@@ -166,6 +174,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.close_connection = True
             return
+        self._send(response)
+
+    def _send(self, response):
         content = response.body if isinstance(response.body, bytes) else json.dumps(response.body).encode()
         self.send_response(response.status)
         headers = {"Content-Type": "application/json", "Content-Length": len(content), **response.headers}
