@@ -67,7 +67,9 @@ task_options = combine(
         "--provider", required=True, help="A name from `bbadapt providers`, module:factory, or none."
     ),
     option_pairs,
-    click.option("--data", required=True, help="A folder of class folders, a CSV manifest, or demo."),
+    click.option(
+        "--data", required=True, help="A folder of class folders, a CSV manifest, demo or demo-signs."
+    ),
     click.option("--test", help="Labelled images to score on."),
     click.option("--labels", help="A CSV file (class,text) that describes the classes."),
     click.option("--shots", type=click.IntRange(min=1), help="Training images to draw for each class."),
@@ -92,7 +94,7 @@ connection_options = combine(
 def check_paths(arguments: dict[str, Any]) -> None:
     for name in ("data", "test", "labels"):
         path = arguments.get(name)
-        if path not in (None, "demo") and not Path(path).expanduser().exists():
+        if path not in (None, "demo", "demo-signs") and not Path(path).expanduser().exists():
             raise UsageError(f"--{name} {path} does not exist. Check the path.")
 
 

@@ -10,16 +10,19 @@ from .folders import Split, find_splits, is_image_name, list_classes, only_split
 from .listing import Listing, counted, some
 from .manifests import list_manifest
 from .objects import is_path, list_objects
+from .signs import list_signs
+
+_BUILT_IN = {"demo": list_demo, "demo-signs": list_signs}
 
 
 def has_test_split(data: Any) -> bool:
-    return _is_demo(data) or "test" in _splits(data)[0]
+    return _is_built_in(data) or "test" in _splits(data)[0]
 
 
 def list_labelled(data: Any, split: Split) -> Listing:
     """The images of `split` if the data has splits, or else all of them."""
-    if _is_demo(data):
-        return list_demo(split)
+    if _is_built_in(data):
+        return _BUILT_IN[data](split)
     splits, unused = _splits(data)
     if splits and split not in splits:
         raise DataError(f"{data if is_path(data) else 'the data'} has no {split} split")
@@ -30,8 +33,8 @@ def list_labelled(data: Any, split: Split) -> Listing:
     return listing
 
 
-def _is_demo(data: Any) -> bool:
-    return isinstance(data, str) and data == "demo"
+def _is_built_in(data: Any) -> bool:
+    return isinstance(data, str) and data in _BUILT_IN
 
 
 def _splits(data: Any) -> tuple[Mapping[str, Any], list[str]]:
