@@ -61,9 +61,8 @@ def one_step(name: str, model: str, encoder: str | None, batch_size: int) -> int
         encoder=encoder if "encoder" in METHODS[name] else None,
         budget=1000 + 20 * len(data[0]),
     )
-    setup = job.setup
-    job.run()
-    prompt = make_prompt(setup.settings, PromptShape(setup.size, _CLASSES, setup.encoder.width))
+    size = job.run().manifest.size
+    prompt = make_prompt(job.settings, PromptShape(size, _CLASSES, job.training.encoder.width))
     return sum(weights.numel() for weights in prompt.parameters())
 
 

@@ -14,10 +14,9 @@ from blackbox_adapt.core.pixels import to_float
 from blackbox_adapt.core.pretrained import Checkpoint, best_device, half_precision
 from blackbox_adapt.data import LabelledImages
 from blackbox_adapt.encoders import EncoderSpec, load_encoder
-from blackbox_adapt.fitting.augment import crop_and_flip
-from blackbox_adapt.fitting.examples import generator
-from blackbox_adapt.fitting.losses import LOSSES
-from blackbox_adapt.fitting.setup import seeded
+from blackbox_adapt.fitting.randomness import generator, seeded
+from blackbox_adapt.fitting.training.augment import crop_and_flip
+from blackbox_adapt.fitting.training.losses import LOSSES
 from blackbox_adapt.methods.components import make_optimiser, make_prompt
 from blackbox_adapt.prompts import PromptShape
 from blackbox_adapt.settings import Settings

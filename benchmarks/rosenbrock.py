@@ -9,7 +9,7 @@ import click
 import torch
 from torch import Tensor
 
-from blackbox_adapt.fitting.examples import generator
+from blackbox_adapt.fitting.randomness import generator
 from blackbox_adapt.methods.components import make_optimiser
 from blackbox_adapt.settings import Settings
 

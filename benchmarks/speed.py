@@ -60,8 +60,9 @@ class Bench:
         job = self._job(
             method="blackvip", preset="eurosat", settings={"batch_size": self.sizes["batch_size"]}
         )
-        setup = job.setup
-        loop = PlainLoop(PlainClip(self.model, setup.texts), setup.task.train, setup.settings)
+        loop = PlainLoop(
+            PlainClip(self.model, class_texts(job.task.train.classes)), job.task.train, job.settings
+        )
         steps = max(1, self.sizes["images"] // loop.step_images)
 
         def plain(count: int) -> None:
@@ -76,8 +77,8 @@ class Bench:
     def gated(self) -> Iterator[list[str]]:
         # Unguarded, it cannot stop early. The search is left out because the cache answers part of it.
         job = self._job(method="gated", settings={"guarded": False, "search": False})
-        bare: Any = PlainClip(self.model, job.setup.texts)
-        pixels = job.setup.task.train.pixels
+        bare: Any = PlainClip(self.model, class_texts(job.task.train.classes))
+        pixels = job.task.train.pixels
         batch = to_float(pixels[torch.arange(self.sizes["batch_size"]) % len(pixels)]).to(best_device())
         if self.on_gpu:
             bare, batch = torch.compile(bare.half(), mode="reduce-overhead", dynamic=False), batch.half()
@@ -86,8 +87,8 @@ class Bench:
             yield _row("gated", ours, "bare compiled model", baseline, "0.85x")
             return
         yield _row("gated", ours, "float32 forward pass", baseline, "2x")
-        assert job.setup.provider is not None
-        fastest = self._model_speed(job.setup.provider.predict, to_pixels(batch))
+        assert job.provider is not None
+        fastest = self._model_speed(job.provider.predict, to_pixels(batch))
         yield _row("gated", ours, "bare model at the same precision", fastest, "0.85x")
 
     def predict(self) -> Iterator[list[str]]:
@@ -120,7 +121,7 @@ class Bench:
             self.provider, "demo", shots=self.shots, encoder=self.encoder, budget=budget, **options
         )
         # Scoring the demo's test images would only take time.
-        return replace(job, setup=replace(job.setup, task=replace(job.setup.task, test=None)))
+        return replace(job, task=replace(job.task, test=None))
 
     @torch.no_grad()
     def _model_speed(self, model: Callable[[Tensor], object], batch: Tensor) -> float:

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .adapter import Adapter
+    from .adapter import Adapter, Prediction, Predictor
     from .comparison.planning import compare, plan_comparison
     from .core.registry import load_provider
     from .errors import BbadaptError, ProviderError, TransientError
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that the command line starts without torch.
 _MODULES = {
-    "adapter": ["Adapter"],
+    "adapter": ["Adapter", "Prediction", "Predictor"],
     "comparison.planning": ["compare", "plan_comparison"],
     "errors": ["BbadaptError", "ProviderError", "TransientError"],
     "fitting.api": ["fit", "plan_fit"],
@@ -24,6 +24,8 @@ __all__ = [
     "Adapter",
     "BbadaptError",
     "Options",
+    "Prediction",
+    "Predictor",
     "Provider",
     "ProviderError",
     "ProviderInfo",

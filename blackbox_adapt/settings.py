@@ -1,4 +1,4 @@
-"""Every setting that `--set` can change. A method is one choice of them; see `methods.py`."""
+"""Every setting that `--set` can change. A method is one choice of them; see `methods/`."""
 
 from typing import Literal
 
@@ -27,7 +27,9 @@ class Tuning(Options):
 
 
 class Settings(Tuning):
-    prompt: str = Field("none", description="gated, coordinator, frame, program, none or module:Class.")
+    prompt: str = Field(
+        "none", description="gated, caption, coordinator, frame, program, none or module:Class."
+    )
     optimiser: str = Field("spsa-gc", description="spsa, spsa-gc, rgf or module:Class.")
     loss: Literal["cross-entropy", "focal", "hinge"] = Field("cross-entropy", description="The loss.")
     mapping: MappingName | None = Field(None, description="From labels to classes; by name if they match.")
@@ -49,7 +51,6 @@ class Settings(Tuning):
     guarded: bool = Field(False, description="Hold images out, stop early, and drop a useless prompt.")
 
     search: bool = Field(True, description="gated: first search for a correction that all images share.")
-    captions: bool = Field(True, description="gated, prompt only: may write the gate's guess on the image.")
     start: Literal["neutral", "random"] = Field("neutral", description="The prompt's first weights.")
     strength: float = Field(1.0, gt=0, description="coordinator: the paper's epsilon.")
     border: float = Field(30 / 224, gt=0, lt=0.5, description="frame, program: width as a share of the side.")

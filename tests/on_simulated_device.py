@@ -5,7 +5,7 @@ import torch
 
 from blackbox_adapt import Adapter, ProviderError, fit, load_provider
 from blackbox_adapt.export.images import write_prompted
-from blackbox_adapt.fitting.trainer import Trainer
+from blackbox_adapt.fitting.training.trainer import Trainer
 from tests import simulated_device
 from tests.tiny_models import save_classifier, save_clip, save_vit
 from tests.toys import as_tensor, colour_images, colour_logits, colour_provider, write_folder
@@ -51,7 +51,7 @@ def test_the_simulation_keeps_cudas_rules(models):
     "options",
     [
         {"method": "gated", "settings": {"guarded": False, "search": False}},
-        {"method": "gated", "settings": {"guarded": False, "captions": False}, "prompt_only": True},
+        {"method": "gated", "settings": {"guarded": False}, "prompt_only": True},
         {"method": "blackvip", "preset": "eurosat", "settings": {"batch_size": 4}},
         {"method": "bar"},
         {"method": "vp", "settings": {"loss": "hinge", "mapping": "multi-label"}},
@@ -71,7 +71,7 @@ def test_no_step_waits_for_the_device(models, waits_in_steps, options):
     "options",
     [
         {"encoder": "none"},
-        {"encoder": "pca", "prompt_only": True},
+        {"encoder": "pca", "prompt_only": True, "settings": {"guarded": False}},
         {"encoder": "pca", "method": "blackvip", "settings": {"batch_size": 16, "directions": 2}},
         {"method": "bar", "settings": {"mapping": "linear"}},
     ],

@@ -1,5 +1,7 @@
 """Small tasks and providers that react to real pixels, for tests that need no model."""
 
+import zlib
+
 import numpy as np
 import torch
 from PIL import Image
@@ -25,6 +27,12 @@ def colour_images(per_class, seed=0, noise=0.05, signal=0.12):
 
 def colour_logits(images):
     return 20 * (images.float().mean((1, 2)) / 255).flip(1)
+
+
+def noise(images):
+    """Logits that are repeatable, and unrelated to the class."""
+    seeds = [zlib.crc32(image.numpy().tobytes()) for image in images]
+    return torch.tensor(np.array([np.random.default_rng(seed).normal(size=3) for seed in seeds])).float()
 
 
 def colour_provider(function=colour_logits, **info):

@@ -20,8 +20,9 @@ from ..encoders import EncoderSpec
 from ..errors import AdapterError
 from ..provider import ProviderSpec
 from ..settings import Settings
+from .migrations import FORMAT_VERSION, migrate
+from .results import FitResults
 
-FORMAT_VERSION = 1
 _HISTORY_COLUMNS = ("step", "images", "loss", "held_out_loss", "held_out_accuracy")
 
 
@@ -59,7 +60,7 @@ class Manifest(BaseModel):
     readout_pooled: bool
     #: Fingerprints of the training images, which `evaluate` leaves out of its score.
     training_digests: list[str]
-    results: dict[str, Any] = {}
+    results: FitResults | None = None
     weights_sha256: str = ""
 
 
@@ -85,11 +86,11 @@ def read_adapter(folder: Path) -> tuple[Manifest, dict[str, Tensor], list[dict[s
             raise AdapterError(
                 f"{folder} has format {version}, newer than this bbadapt reads. Upgrade bbadapt."
             )
-        manifest = Manifest.model_validate(content)
         weights = (folder / "weights.safetensors").read_bytes()
-        if hashlib.sha256(weights).hexdigest() != manifest.weights_sha256:
+        if hashlib.sha256(weights).hexdigest() != content["weights_sha256"]:
             raise ValueError("weights.safetensors does not match adapter.json")
-        return manifest, safetensors.torch.load(weights), _read_history(folder / "history.csv")
+        migrate(content, tensors := safetensors.torch.load(weights))
+        return Manifest.model_validate(content), tensors, _read_history(folder / "history.csv")
     except ValidationError as error:
         first = error.errors()[0]
         raise damaged(folder, f"adapter.json, {'.'.join(map(str, first['loc']))}: {first['msg']}") from None

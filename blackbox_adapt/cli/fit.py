@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 @click.command("fit")
 @shared.task_options
-@click.option("--method", default="gated", show_default=True, help="gated, blackvip, bar, vp or none.")
+@click.option(
+    "--method", default="gated", show_default=True, help="gated, caption, blackvip, bar, vp or none."
+)
 @click.option("--preset", help="The published settings for a data set, such as eurosat.")
 @shared.pairs_option("--set", "settings", help="Change one of the method's settings.")
 @click.option("--prompt-only", is_flag=True, help="Fit no readout: the provider's own answer is the class.")
@@ -53,7 +55,7 @@ def command(
     from ..fitting.api import plan_fit
 
     job = plan_fit(model, **arguments)
-    out = out or Path("runs", f"{arguments['method']}-{job.setup.fingerprint}")
+    out = out or job.identity.folder(Path("runs"), job.method)
     resumes = job.resumes(out, fresh=fresh)
     saved = job.finished_adapter(out) if resumes else None
     plan = f"The fit in {out} is finished. Nothing is sent." if saved else _describe(job, out, resumes)
@@ -73,7 +75,7 @@ def command(
 def _describe(job: Job, out: Path, resumes: bool) -> str:
     from .display import describe_plan
 
-    lines = [describe_plan(job.plan) if job.setup.provider else "Plan: no images to send."]
+    lines = [describe_plan(job.plan) if job.provider else "Plan: no images to send."]
     if (estimate := job.local_estimate) is not None:
         lines.append(
             f"Free estimate: the local encoder alone gets {percent(estimate)} of left-out training images."
@@ -86,7 +88,7 @@ def _describe(job: Job, out: Path, resumes: bool) -> str:
 def _run(job: Job, out: Path, *, fresh: bool, yes: bool) -> Adapter:
     from .display import progress_bar
 
-    if (provider := job.setup.provider) is None:
+    if (provider := job.provider) is None:
         return job.run(out, fresh=fresh)
     job.max_cost = shared.confirm_spending(
         provider.info, job.plan.budget + job.plan.test, retries=job.plan.test, max_cost=job.max_cost, yes=yes

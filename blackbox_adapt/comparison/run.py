@@ -15,7 +15,7 @@ from ..errors import BbadaptError, UsageError
 from ..fitting.api import plan_fit
 from ..fitting.job import Job, Status
 from ..fitting.plan import Plan
-from ..fitting.run_folder import RunFolder
+from ..fitting.run_folder import SPENDING
 from ..provider import Provider
 from ..query.meter import Meter
 
@@ -41,16 +41,16 @@ class Run:
     def of(
         cls, name: str, job: Job, options: dict[str, Any], root: Path | None, max_cost: float | None
     ) -> Run:
-        setup, budget = job.setup, options["budget"]
-        assert setup.provider is not None
-        if not setup.task.test:
+        assert job.provider is not None
+        if not job.task.test:
             raise UsageError("Methods are compared on test images, and there are none. Add --test.")
         if root:
             job.check_out(root)
-        folder_name = f"{name}-{budget or 'default'}-seed{setup.seed}-{setup.fingerprint}"
+        prefix = f"{name}-{options['budget'] or 'default'}-seed{job.seed}"
+        folder_name = job.identity.folder(root or Path(), prefix).name
         # A higher cap reopens a fit, in case retries had ended it early.
-        key = hashlib.sha256(repr((setup.test_digest, job.plan, max_cost)).encode())
-        run = cls(name, options, job.plan, setup.provider.info.price, root, folder_name, key.hexdigest())
+        key = hashlib.sha256(repr((job.test_digest, job.plan, max_cost)).encode())
+        run = cls(name, options, job.plan, job.provider.info.price, root, folder_name, key.hexdigest())
         if root and job.resumes(root / folder_name):
             with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
                 stored = json.loads((root / folder_name / _RESULT).read_bytes())
@@ -64,7 +64,7 @@ class Run:
     @property
     def meter(self) -> Meter:
         """What it has spent, in this command and in earlier ones."""
-        return Meter(price=self.price, path=self._folder.spending if self.root else None)
+        return Meter(price=self.price, path=self._folder / SPENDING if self.root else None)
 
     @property
     def images_left(self) -> int:
@@ -72,7 +72,7 @@ class Run:
             return 0
         meter = self.meter
         # Test images that were paid for earlier may have been other ones.
-        rescored = 0 if self.root and (self._folder.out / _RESULT).exists() else meter.sent("score")
+        rescored = 0 if self.root and (self._folder / _RESULT).exists() else meter.sent("score")
         return max(0, self.plan.budget - meter.sent("learn")) + max(0, self.plan.test - rescored)
 
     def finish(
@@ -84,7 +84,7 @@ class Run:
         def show(status: Status) -> None:
             on_progress(replace(status, stage=f"{title}, {status.stage}"))
 
-        results = job.run(folder.out, on_progress=show).results
+        results = job.run(folder, on_progress=show).results
         if any(part["test"] is None for part in results["parts"].values()):
             # The job's last note says what ended the scoring.
             raise BbadaptError(f"{title}: {results['notes'][-1]}")
@@ -97,10 +97,9 @@ class Run:
             **{key: results[key] for key in ("accuracy", "zero_shot_accuracy", "prompt_kept", "test")},
             "notes": job.later_notes(results),
         }
-        write_atomically(folder.out / _RESULT, json.dumps({"key": self.key, "result": self.result}).encode())
+        write_atomically(folder / _RESULT, json.dumps({"key": self.key, "result": self.result}).encode())
 
     @property
-    def _folder(self) -> RunFolder:
-        """For reading only: the job claims it under the fit's identity."""
+    def _folder(self) -> Path:
         assert self.root is not None
-        return RunFolder(self.root / self.folder_name, {})
+        return self.root / self.folder_name

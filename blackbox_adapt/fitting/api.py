@@ -15,19 +15,20 @@ from ..data.objects import is_path
 from ..encoders import EncoderSpec, load_encoder
 from ..encoders.cache import cached_features
 from ..errors import UsageError
-from ..methods import resolve_settings, scaled
+from ..methods import resolve_settings
 from ..methods.components import make_optimiser, prompt_class
 from ..provider import Provider, ProviderInfo
-from ..readouts.evidence import MIN_SHOTS, enough_shots
+from ..readouts.labels import MIN_SHOTS, Labels
 from ..readouts.probes import probe_texts
 from ..settings import Settings
+from .candidate import TrainingSet
+from .copies import find_copies
+from .identity import FitIdentity
 from .job import Job, Status
-from .plan import Plan, make_plan
-from .reading import check_labels
-from .setup import Setup, seeded
+from .pipeline import build_stages
+from .plan import Caps, Plan, make_plan
+from .randomness import seeded
 
-#: With fewer images than this, a guarded fit could not both learn a prompt and check it.
-_LEAST_GUARDED_TRAINING = 100
 _LARGEST_SIZE = 4096
 
 
@@ -74,7 +75,8 @@ def plan_fit(
         if not isinstance(count, int | None):
             raise UsageError(f"{name} must be an int, not {count!r}.")
     chosen = resolve_settings(method, preset, settings, encoder=encoder, prompt_only=prompt_only)
-    prompt, optimiser = prompt_class(chosen), make_optimiser(chosen)
+    prompt = prompt_class(chosen)
+    make_optimiser(chosen)
     provider = as_provider(provider)
     if provider is None and not (chosen.readout and chosen.encoder != "none"):
         raise UsageError(
@@ -84,49 +86,45 @@ def plan_fit(
     train, notes = task.train, list(task.notes)
     texts = class_texts(train.classes, labels)
 
-    bound_texts, plan = None, Plan()
+    labelled = Labels(train.targets, find_copies(train), len(train.classes))
+    notes += _notes_on(labelled, chosen)
+
+    bound, bound_texts, stages, plan = provider, None, [], Plan()
     if provider is not None:
-        if provider.scores_text:
-            bound_texts = _with_probes(texts, provider, chosen)
-            provider = bind_texts(provider, bound_texts)
-        if provider.info.labels is not None:
-            check_labels(provider.info.labels, texts, train.classes, chosen, prompt_only=prompt_only)
-        step_images = optimiser.points * min(scaled(chosen, allowance=0).batch_size, len(train))
-        if chosen.guarded:
-            step_images = _LEAST_GUARDED_TRAINING
-        learns_prompt = chosen.prompt != "none" and (enough_shots(train.targets) or not chosen.guarded)
-        plan = make_plan(
-            provider.info,
+        bound, bound_texts = _bind(provider, train.classes, texts, chosen)
+        stages = build_stages(chosen, bound.info, train.classes, texts, prompt_only=prompt_only, seed=seed)
+        plan, left_out = make_plan(
+            [stage.cost(labelled) for stage in stages],
+            bound.info,
+            Caps(budget, max_cost, rate),
             images=len(train),
             test_images=len(task.test or ()),
-            step_images=step_images if learns_prompt else None,
-            prompt_optional=chosen.guarded and chosen.readout,
-            budget=budget,
-            max_cost=max_cost,
-            rate=rate,
+            errands=sum(errand.cost or 0 for errand in bound.errands()),
         )
-        if learns_prompt and not plan.training:
-            notes.append(
-                f"Only the readout is fitted: a prompt takes at least {2 * len(train) + step_images:,} "
-                "images to learn, which is more than the cap leaves."
-            )
-    if chosen.guarded and not enough_shots(train.targets):
-        notes.append(
-            f"With fewer than {MIN_SHOTS} images a class nothing can be checked, so a fixed rule is used: "
-            "no prompt, no estimate, and uncalibrated confidences."
-        )
+        notes += left_out
 
     with seeded(seed):
         local_model = load_encoder(
             EncoderSpec(chosen.encoder, "views" if chosen.readout else prompt.encoder_output)
         )
         local_model.learn(train.pixels)
-    features = cached_features(local_model, train.pixels)
-    setup = Setup(
-        provider, bound_texts, task, texts, method, chosen, prompt_only, seed, local_model, features, plan
+    return Job(
+        provider=bound,
+        texts=bound_texts,
+        task=task,
+        training=TrainingSet(train, labelled, local_model, cached_features(local_model, train.pixels)),
+        method=method,
+        settings=chosen,
+        seed=seed,
+        stages=stages,
+        plan=plan,
+        max_cost=max_cost,
+        rate=rate,
+        identity=FitIdentity.of(train, texts, provider, bound, chosen, local_model.spec, seed),
+        command=_command(bound, arguments),
+        notes=notes,
+        data_paths=[Path(given).expanduser() for given in (data, test) if is_path(given)],
     )
-    paths = [Path(given).expanduser() for given in (data, test) if is_path(given)]
-    return Job(setup, max_cost, rate, _command(provider, arguments), notes, paths)
 
 
 def require_cap(provider: Provider | None, options: Mapping[str, Any]) -> None:
@@ -148,11 +146,34 @@ def _size(provider: Provider | None, size: int | None) -> int:
     return size
 
 
-def _with_probes(texts: list[str], provider: Provider, settings: Settings) -> list[str]:
-    # A local model gets them even when they go unread, so that every method shares its cached passes.
+def _notes_on(labels: Labels, settings: Settings) -> list[str]:
+    notes, groups = [], int(labels.shots.sum())
+    if groups < len(labels):
+        notes.append(
+            f"Some training images are copies or near copies: the {len(labels):,} images form {groups:,} "
+            "groups. Each group counts as one image, and is left out as a whole for estimates."
+        )
+    if settings.guarded and not labels.enough:
+        notes.append(
+            f"With fewer than {MIN_SHOTS} different images a class nothing can be checked, so a fixed "
+            "rule is used: no prompt, no estimate, and uncalibrated confidences."
+        )
+    return notes
+
+
+def _bind(
+    provider: Provider, classes: list[str], texts: list[str], settings: Settings
+) -> tuple[Provider, list[str] | None]:
+    """A provider that scores text, bound to the classes' `texts` and the probes, and all those texts."""
+    if not provider.scores_text:
+        return provider, None
+    # A local model gets probes even when they go unread, so that every method shares its cached passes.
     wanted = settings.readout or settings.mapping == "linear" or not provider.info.remote
     room = min(settings.probes, provider.max_texts - len(texts)) if wanted else 0
-    return texts + [text for text in probe_texts(max(0, room)) if text not in texts]
+    bound_texts = texts + [text for text in probe_texts(max(0, room)) if text not in texts]
+    bound = bind_texts(provider, bound_texts)
+    bound.check_classes(dict(zip(classes, texts, strict=True)))
+    return bound, bound_texts
 
 
 def _command(provider: Provider | None, arguments: dict[str, Any]) -> str | None:

@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..adapter import Adapter, log
-from ..adapter.files import Manifest, ProviderRecord
+from ..adapter import Adapter
+from ..adapter.files import Manifest
 from ..adapter.reconnect import trust
+from ..adapter.results import FitResults
+from ..data import Task
 from ..data.folders import refuse_to_hide
-from ..encoders import EncoderSpec, load_encoder
 from ..errors import CapReached, UsageError
+from ..prompts import NoPrompt, PromptShape
+from ..provider import Provider
 from ..query.layer import QueryLayer
 from ..query.meter import Meter
 from ..report import write_report
+from ..settings import Settings
+from .assembly import needed_encoder, provider_record, record_spending, summarise
+from .candidate import Candidate, TrainingSet
+from .identity import FitIdentity, digest
 from .plan import Plan
 from .run_folder import RunFolder
-from .setup import Setup
-from .stages import Outcome, learn, no_prompt
-from .summary import estimate, estimates, score_test
+from .running import run_stages
+from .scoring import score_test
+from .stages.base import Journal, Stage
+
+log = logging.getLogger("blackbox_adapt")
 
 
 @dataclass
@@ -37,25 +47,37 @@ class Status:
     loss: float | None = None
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Job:
-    setup: Setup
+    #: With `texts` bound to it; None for an adapter that calls nothing.
+    provider: Provider | None
+    texts: list[str] | None
+    task: Task
+    training: TrainingSet
+    method: str
+    settings: Settings
+    seed: int
+    stages: list[Stage]
+    plan: Plan
     max_cost: float | None
     rate: float | None
+    identity: FitIdentity
     #: The command line that repeats it; None for data or a provider that only Python can give.
     command: str | None
-    notes: list[str] = field(default_factory=list)
-    data_paths: list[Path] = field(default_factory=list)
-
-    @property
-    def plan(self) -> Plan:
-        return self.setup.plan
+    notes: list[str]
+    data_paths: list[Path]
 
     @property
     def local_estimate(self) -> float | None:
-        """The local encoder's leave-one-out accuracy on the training images, if there are enough."""
-        local = self.setup.local
-        return estimate(local, self.setup.targets)[0] if local else None
+        """The local head's cross-validated accuracy on the training images, if there are enough."""
+        head = self.training.local_head
+        estimate = head and self.training.estimate(head)
+        return estimate.accuracy if estimate else None
+
+    @cached_property
+    def test_digest(self) -> str | None:
+        test = self.task.test
+        return digest([test.digests(), test.targets.tolist()]) if test else None
 
     def resumes(self, out: str | Path, *, fresh: bool = False) -> bool:
         """Whether `run` would continue a fit in `out`. Raises if `out` holds a different one."""
@@ -84,14 +106,10 @@ class Job:
         for data in self.data_paths:
             refuse_to_hide(out, data)
 
-    def _folder(self, out: str | Path) -> RunFolder:
-        self.check_out(out := Path(out).expanduser())
-        return RunFolder(out, self.setup.identity)
-
     def finished_adapter(self, out: str | Path) -> Adapter | None:
         """For a fit that `resumes`: the saved adapter, if this fit would only repeat the one that made it."""
         folder = self._folder(out)
-        finished, provider = folder.finished, self.setup.provider
+        finished, provider = folder.finished, self.provider
         if (
             not finished
             or self.plan.budget > finished["budget"]
@@ -99,7 +117,7 @@ class Job:
         ):
             return None
         # Only a replay can tell whether a provider without an identity is still the same.
-        if self.setup.test_digest in (None, finished["test"]) and (not provider or provider.info.identity):
+        if self.test_digest in (None, finished["test"]) and (not provider or provider.info.identity):
             if self.plan.budget < finished["budget"]:
                 log.warning("%s holds this fit, finished under a higher cap. It is kept.", folder.out)
             return replace(Adapter.load(folder.out, trust_code=True), _provider=provider)
@@ -110,123 +128,76 @@ class Job:
             )
         return None
 
+    def _folder(self, out: str | Path) -> RunFolder:
+        self.check_out(out := Path(out).expanduser())
+        return RunFolder(out, self.identity)
+
     def _run(self, folder: RunFolder | None, fresh: bool, on_progress: Callable[[Status], None]) -> Adapter:
-        setup, provider, plan = self.setup, self.setup.provider, self.plan
-        status = Status(total=plan.budget + plan.test)
-        price, record = provider.info.price if provider else 0.0, folder.spending if folder else None
-        meter = Meter(price=price, budget=plan.budget, max_cost=self.max_cost, path=record)
+        plan, test, status = self.plan, self.task.test, Status(total=self.plan.budget + self.plan.test)
+        no_prompt = NoPrompt(self.settings, PromptShape(self._size, 0, 0))
+        candidate, used = Candidate.local(self.training, no_prompt), 0
+        with self._connected(folder, fresh, status, on_progress) as layer:
+            if layer:
+                journal = Journal(folder, lambda loss: setattr(status, "loss", loss))
+                candidate, used = run_stages(self.stages, plan, candidate, layer, journal)
+            if folder and folder.finished and candidate.cut_short:
+                raise CapReached(f"{' '.join(candidate.notes)} The adapter in {folder.out} is unchanged.")
+            results = summarise(candidate, self.method, plan, used)
+            results.notes[:0] = self.notes
+            adapter, scored = self._adapter(candidate, layer, results), None
+            record_spending(results, layer, plan)
+            if test:
+                if folder:
+                    adapter.save(folder.out)
+                status.stage, status.total = "testing", status.done + len(test) * (1 + results.prompt_kept)
+                scored = score_test(adapter, candidate, test, layer, results)
+                record_spending(results, layer, plan)
+        if folder:
+            adapter.save(folder.out)
+            images, logits = (scored.images, scored.logits) if scored else (candidate.training.images, None)
+            write_report(folder.out / "report.html", adapter, images, logits, self.command)
+            folder.finish(budget=plan.budget, test=scored and self.test_digest)
+        return adapter
+
+    @contextmanager
+    def _connected(
+        self, folder: RunFolder | None, fresh: bool, status: Status, on_progress: Callable[[Status], None]
+    ) -> Iterator[QueryLayer | None]:
+        if (provider := self.provider) is None:
+            yield None
+            return
+        if provider.spec:
+            trust(provider.spec)
+        record, scope = (folder.spending, folder.scope) if folder else (None, None)
+        meter = Meter(price=provider.info.price, budget=self.plan.budget, max_cost=self.max_cost, path=record)
 
         def advance(images: int) -> None:
             status.done += images
             status.sent, status.cost_usd = meter.sent("learn") + meter.sent("score"), meter.cost
             on_progress(status)
 
-        with ExitStack() as stack:
-            layer, outcome = None, Outcome(setup, no_prompt(setup))
-            if provider is not None:
-                if provider.spec:
-                    trust(provider.spec)
-                # The replies of a provider without an identity are kept for this folder's run alone.
-                scope = f"{folder.out.resolve()} {setup.fingerprint}" if folder else None
-                layer = stack.enter_context(
-                    QueryLayer(provider, meter, rate=self.rate, fresh=fresh, scope=scope)
-                )
-                layer.on_progress = advance
-                outcome = learn(setup, layer, folder, lambda loss: setattr(status, "loss", loss))
-            if folder and folder.finished and outcome.cut_short:
-                raise CapReached(f"{' '.join(outcome.notes)} The adapter in {folder.out} is unchanged.")
+        with QueryLayer(provider, meter, rate=self.rate, fresh=fresh, scope=scope) as layer:
+            layer.on_progress = advance
+            yield layer
 
-            adapter = _adapter(outcome, layer)
-            results = adapter.results
-            results |= self._results(outcome, adapter) | _spending(meter, layer, plan)
-            images, logits = outcome.setup.task.train, None
-            if test := setup.task.test:
-                if folder:
-                    adapter.save(folder.out)
-                status.stage = "testing"
-                status.total = status.done + len(test) * (1 + (outcome.prompted is not None))
-                try:
-                    images, logits = score_test(outcome, layer, results)
-                except CapReached as error:
-                    results["notes"].append(f"Scoring the test images did not finish. {error}")
-                results |= _spending(meter, layer, plan)
-        if folder:
-            adapter.save(folder.out)
-            write_report(folder.out / "report.html", adapter, images, logits, self.command)
-            folder.finish(budget=plan.budget, test=None if logits is None else setup.test_digest)
-        return adapter
+    @property
+    def _size(self) -> int:
+        return self.task.train.pixels.shape[1]
 
-    def _results(self, outcome: Outcome, adapter: Adapter) -> dict[str, Any]:
-        results = estimates(outcome)
-        notes = self.notes + outcome.notes
-        if outcome.progress and outcome.progress.stopped == "converged":
-            notes.append("Training stopped early: more images were no longer helping.")
-        if share := results.get("captioned_share"):
-            notes.append(f"The prompt writes the local encoder's guess on about {share:.0%} of images.")
-        if self.setup.provider and not adapter.calls_provider:
-            notes.append(
-                "The provider adds nothing to the local encoder, so this adapter does not call it. "
-                "--provider none gives the same without sending an image."
-            )
-        elif results["provider_adds"] is False:
-            notes.append(
-                "On the training images the provider adds nothing measurable to the local encoder. "
-                "--provider none makes an adapter that calls nothing."
-            )
-        return results | {
-            "method": self.setup.method,
-            "accuracy": None,
-            "zero_shot_accuracy": None,
-            "test": None,
-            "images_per_second": outcome.images_per_second,
-            "images_used": outcome.images_used,
-            "steps": outcome.progress.step if outcome.progress else 0,
-            "plan": self.plan.summary(),
-            "notes": notes,
-        }
-
-
-def _spending(meter: Meter, layer: QueryLayer | None, plan: Plan) -> dict[str, Any]:
-    """Totals over the whole run, resumptions included."""
-    return {
-        "images_sent": meter.sent("learn"),
-        "test_images_sent": meter.sent("score"),
-        "images_saved": max(0, plan.budget - meter.sent("learn")),
-        "cache_hits": layer.cache_hits if layer else 0,
-        "cost_usd": meter.cost,
-        "price_usd": meter.price,
-    }
-
-
-def _adapter(outcome: Outcome, layer: QueryLayer | None) -> Adapter:
-    setup, provider, reading = outcome.setup, outcome.setup.provider, outcome.final
-    chosen = reading.best if reading else setup.local
-    assert chosen is not None
-    encoder = setup.encoder
-    if not (outcome.prompt.reads_features or chosen.readout.reads_features):
-        encoder = load_encoder(EncoderSpec("none", encoder.spec.output))
-    record = None
-    if provider and reading and layer:
-        record = ProviderRecord(
-            spec=provider.spec,
-            identity=json.loads(json.dumps(dict(provider.info.identity))),
-            host=provider.info.host,
-            texts=setup.bound_texts,
-            version=layer.version,
-            space=reading.space,
+    def _adapter(self, candidate: Candidate, layer: QueryLayer | None, results: FitResults) -> Adapter:
+        encoder, readout = needed_encoder(candidate), candidate.classifier.readout
+        manifest = Manifest(
+            classes=self.task.train.classes,
+            size=self._size,
+            depth=self.task.depth,
+            method=self.method,
+            seed=self.seed,
+            settings=self.settings,
+            prompt_kept=results.prompt_kept,
+            encoder=encoder.spec,
+            provider=provider_record(candidate, layer, self.texts) if layer else None,
+            readout_pooled=readout.pooled,
+            training_digests=self.task.train.digests(),
+            results=results,
         )
-    manifest = Manifest(
-        classes=setup.classes,
-        size=setup.size,
-        depth=setup.task.depth,
-        method=setup.method,
-        seed=setup.seed,
-        settings=setup.settings,
-        prompt_kept=outcome.prompted is not None,
-        encoder=encoder.spec,
-        provider=record,
-        readout_pooled=chosen.readout.pooled,
-        training_digests=setup.task.train.digests(),
-    )
-    history = outcome.progress.history if outcome.progress else []
-    return Adapter(manifest, outcome.prompt, encoder, chosen.readout, history, provider)
+        return Adapter(manifest, candidate.prompt, encoder, readout, candidate.log.history, self.provider)

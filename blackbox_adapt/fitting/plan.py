@@ -1,7 +1,8 @@
-"""What a fit will send, worked out before it sends anything."""
+"""What a fit will send, worked out from its stages before it sends anything."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -17,13 +18,28 @@ TEST_CARDS = 4
 
 
 @dataclass(frozen=True)
+class Cost:
+    """What one stage would send."""
+
+    #: What it buys, in words.
+    name: str
+    #: Passes over the training images. Each also sends the test images, so that the table can score it.
+    passes: int = 0
+    #: Further images: the fewest that are of any use, and as many as a default budget gives it.
+    least: int = 0
+    wanted: int = 0
+    #: Whether a cap that cannot pay for it leaves it out, and does not end the fit.
+    optional: bool = False
+
+
+@dataclass(frozen=True)
 class Plan:
     """Upper limits, in images. The first four add up to `budget`."""
 
     #: The training images as they are, then with the learned prompt.
     clean_pass: int = 0
     final_pass: int = 0
-    #: The search, the steps and the checks on held-out images.
+    #: What the stages share beyond their passes.
     training: int = 0
     #: Retries and checks of the provider.
     reserve: int = 0
@@ -35,68 +51,78 @@ class Plan:
     cost_usd: float | None = 0.0
     #: At the provider's rate limit; None without one.
     seconds: float | None = None
+    #: Each stage's part of `training`; None for one that the cap leaves out.
+    shares: tuple[int | None, ...] = ()
 
     def summary(self) -> dict[str, Any]:
-        return asdict(self)
+        return {key: value for key, value in asdict(self).items() if key != "shares"}
+
+
+@dataclass(frozen=True)
+class Caps:
+    budget: int | None = None
+    max_cost: float | None = None
+    rate: float | None = None
 
 
 def make_plan(
-    info: ProviderInfo,
-    *,
-    images: int,
-    test_images: int,
-    step_images: int | None,
-    prompt_optional: bool,
-    budget: int | None,
-    max_cost: float | None,
-    rate: float | None,
-) -> Plan:
-    """`step_images` is the least that learning a prompt takes; None if there is no prompt to learn."""
-    room = affordable(max_cost, info.price)
-
-    def attempt(training: int) -> tuple[Plan | None, str]:
-        passes = 2 if training else 1
-        test = passes * test_images
-        least = passes * images + training
-        wanted = passes * images + max(training, DEFAULT_TRAINING)
-        cap = wanted if budget is None else budget
+    costs: Sequence[Cost], info: ProviderInfo, caps: Caps, *, images: int, test_images: int, errands: float
+) -> tuple[Plan, list[str]]:
+    """The plan, and a note on each stage that the caps leave out. `errands` are dollars that buy no image."""
+    spare = None if caps.max_cost is None else max(0.0, caps.max_cost - errands) if errands else caps.max_cost
+    room, funded, notes = affordable(spare, info.price), list(costs), []
+    while True:
+        passes, least_training = sum(cost.passes for cost in funded), sum(cost.least for cost in funded)
+        least, test = passes * images + least_training, passes * test_images
+        scoring = test + (_reserve(info, test) if test else 0)
+        wanted = passes * images + max(DEFAULT_TRAINING, sum(max(cost.wanted, cost.least) for cost in funded))
+        cap = wanted if caps.budget is None else caps.budget
         if cap < least:
-            return None, f"--budget {cap:,} is too small: this fit needs at least {least:,} images"
-        if room is not None:
-            scoring = test + (_reserve(info, test) if test else 0)
-            if room - scoring < least:
-                cost = (least + scoring) * (info.price or 0)
-                return (
-                    None,
-                    f"--max-cost is too small: this fit needs {least + scoring:,} images, or ${cost:,.4g}",
-                )
-            cap = min(cap, room - scoring)
-        final_reserve = min(images // 3 + 8, cap - least) if training and info.remote else 0
-        reserve = min(final_reserve + _reserve(info, cap if training else images), cap - least)
-        training = training and cap - passes * images - reserve
-        if not training and info.remote:
-            # Enough for every image to fail once.
-            reserve = min(cap - least, images + _reserve(info, 0))
-        total = passes * images + training + reserve + test
-        limit = rate or info.rate
-        return Plan(
-            clean_pass=images,
-            final_pass=(passes - 1) * images,
-            training=training,
-            reserve=reserve,
-            budget=passes * images + training + reserve,
-            final_reserve=final_reserve,
-            test=test,
-            cost_usd=None if info.price is None else total * info.price,
-            seconds=total / limit if limit else None,
-        ), ""
+            problem = f"--budget {cap:,} is too small: this fit needs at least {least:,} images"
+        elif room is not None and room - scoring < least:
+            dollars = (least + scoring) * (info.price or 0) + errands
+            problem = (
+                f"--max-cost is too small: this fit needs {least + scoring:,} images, or ${dollars:,.4g}"
+            )
+        else:
+            break
+        if not (optional := [cost for cost in funded if cost.optional and cost.least]):
+            raise UsageError(f"{problem}. Raise it, or use fewer --shots.")
+        funded.remove(dearest := max(optional, key=lambda cost: cost.passes * images + cost.least))
+        notes.append(
+            f"The fit goes without {dearest.name}: with that it takes at least {least:,} images, "
+            "which is more than the cap leaves."
+        )
 
-    plan, problem = attempt(step_images or 0)
-    if plan is None and step_images and prompt_optional:
-        plan, problem = attempt(0)
-    if plan is None:
-        raise UsageError(f"{problem}. Raise it, or use fewer --shots.")
-    return plan
+    cap = cap if room is None else min(cap, room - scoring)
+    final_reserve = min(images // 3 + 8, cap - least) if passes > 1 and info.remote else 0
+    reserve = min(final_reserve + _reserve(info, cap if least_training else images), cap - least)
+    training = least_training and cap - passes * images - reserve
+    if not training and info.remote:
+        # Enough for every image to fail once.
+        reserve = min(cap - least, images + _reserve(info, 0))
+    budget = passes * images + training + reserve
+    wishes = sum(cost.wanted for cost in funded) or 1
+    shares = (
+        cost.least + (training - least_training) * cost.wanted // wishes
+        if cost in funded and (cost.passes or cost.least)
+        else None
+        for cost in costs
+    )
+    rate = caps.rate or info.rate
+    plan = Plan(
+        clean_pass=images,
+        final_pass=(passes - 1) * images,
+        training=training,
+        reserve=reserve,
+        budget=budget,
+        final_reserve=final_reserve,
+        test=test,
+        cost_usd=None if info.price is None else (budget + test) * info.price + errands,
+        seconds=(budget + test) / rate if rate else None,
+        shares=tuple(shares),
+    )
+    return plan, notes
 
 
 def _reserve(info: ProviderInfo, images: int) -> int:

@@ -15,20 +15,22 @@ from torch import Tensor
 from ..core.paths import RUN_RECORD, write_atomically
 from ..errors import AdapterError, UsageError
 from ..query.drift import ModelChanged
+from .identity import FitIdentity, fingerprint
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+SPENDING = RUN_RECORD.with_name("spending.json")
 _OUTPUTS = ("adapter.json", "weights.safetensors", "history.csv", "report.html")
 
 
 class RunFolder:
-    """`identity` holds a digest for each thing that must be the same for a run to be resumed."""
+    """The folder `out`, as the fit with this `identity` finds it."""
 
-    def __init__(self, out: Path, identity: Mapping[str, str]) -> None:
-        self.out, self._identity = out, dict(identity)
+    def __init__(self, out: Path, identity: FitIdentity) -> None:
+        self.out, self._identity = out, identity
         self._record = out / RUN_RECORD
         self._folder = self._record.parent
         self._checkpoint = self._folder / "checkpoint.safetensors"
-        self.spending = self._folder / "spending.json"
+        self.spending = out / SPENDING
 
     def resumes(self, *, fresh: bool) -> bool:
         """Whether a fit goes on from what is here. It raises rather than overwrite another fit."""
@@ -40,9 +42,8 @@ class RunFolder:
             if fresh:
                 return False
             raise
-        changed = [
-            key for key, digest in self._identity.items() if record.get("identity", {}).get(key) != digest
-        ]
+        stored = record.get("identity", {})
+        changed = [key for key, value in self._identity.current.items() if stored.get(key) != value]
         if fresh:
             # The same command must resume an interrupted fit, also one that began with --fresh.
             return not changed and record["fresh"]
@@ -72,12 +73,12 @@ class RunFolder:
             if not (resumed := self.resumes(fresh=fresh)):
                 self._checkpoint.unlink(missing_ok=True)
                 self.spending.unlink(missing_ok=True)
-                self._write_record(fresh=fresh, finished=None)
+                self._write_record(fingerprint(self._identity.current), fresh=fresh, finished=None)
             try:
                 yield resumed
             except ModelChanged:
                 # Its message sends the user to --fresh, which must then start again.
-                self._write_record(fresh=False, finished=self.finished)
+                self._write_record(self._read_record()["name"], fresh=False, finished=self.finished)
                 raise
 
     @property
@@ -85,8 +86,13 @@ class RunFolder:
         """What `finish` was last told about this run."""
         return self._read_record().get("finished")
 
+    @property
+    def scope(self) -> str:
+        """What the replies of a provider without an identity are kept under, for this run alone."""
+        return f"{self.out.resolve()} {self._read_record()['name']}"
+
     def finish(self, **facts: Any) -> None:
-        self._write_record(fresh=False, finished=facts)
+        self._write_record(self._read_record()["name"], fresh=False, finished=facts)
 
     def save_checkpoint(self, tensors: Mapping[str, Tensor], state: Mapping[str, Any]) -> None:
         copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
@@ -97,8 +103,11 @@ class RunFolder:
         if not self._checkpoint.exists():
             return None
         with _reading(self._checkpoint), safetensors.safe_open(self._checkpoint, "pt") as file:
-            _check_version(int(file.metadata()["format_version"]), self._checkpoint)
+            _check_version(version := int(file.metadata()["format_version"]), self._checkpoint)
             names = file.keys()
+            # Format 1 chose such weights on images that now judge them. Its paid replies are reused instead.
+            if version == 1 and {"stop.start", "prompt.captions"}.intersection(names):
+                return None
             return {name: file.get_tensor(name).clone() for name in names}, json.loads(
                 file.metadata()["state"]
             )
@@ -109,10 +118,25 @@ class RunFolder:
         with _reading(self._record):
             record = json.loads(self._record.read_bytes())
             _check_version(record["format_version"], self._record)
-            return {key: record[key] for key in ("identity", "fresh", "finished")}
+            if record["format_version"] == 1:
+                record |= self._from_format_1(record["identity"])
+            return {key: record[key] for key in ("identity", "name", "fresh", "finished")}
 
-    def _write_record(self, **status: Any) -> None:
-        record = {"format_version": FORMAT_VERSION, "identity": self._identity, **status}
+    def _from_format_1(self, digests: dict[str, str]) -> dict[str, Any]:
+        """Format 1 kept only digests. Each that is this fit's stands for what this fit has now."""
+        identity = {
+            key: value if any(each[key] == digests[key] for each in self._identity.format_1) else digests[key]
+            for key, value in self._identity.current.items()
+        }
+        return {"identity": identity, "name": fingerprint(digests)}
+
+    def _write_record(self, name: str, **status: Any) -> None:
+        record = {
+            "format_version": FORMAT_VERSION,
+            "identity": self._identity.current,
+            "name": name,
+            **status,
+        }
         write_atomically(self._record, json.dumps(record, indent=2).encode())
 
 

@@ -27,6 +27,7 @@ METHODS: dict[str, dict[str, Any]] = {
         "temperature": 3.0,
         "hard_examples": True,
     },
+    "caption": {"prompt": "caption", "encoder": _LOCAL_ENCODER, "guarded": True},
     "blackvip": {
         "prompt": "coordinator",
         "encoder": "facebook/vit-mae-base",
@@ -78,6 +79,8 @@ def resolve_settings(
         raise UsageError(f"Unknown method {method!r}. Use {', '.join(METHODS)}.")
     values = METHODS[method] | (_published(method, preset) if preset else {})
     values |= {key.replace("-", "_"): value for key, value in (overrides or {}).items()}
+    if "captions" in values:
+        raise UsageError("captions is not a setting. Only --method caption writes on images.")
     if encoder is not None:
         values["encoder"] = encoder
     if prompt_only:
@@ -85,8 +88,12 @@ def resolve_settings(
     settings = validate(Settings, values, "Settings")
     if prompt_only and settings.mapping is not None:
         raise UsageError("--prompt-only reads the provider's own labels. Leave out the mapping setting.")
-    if settings.prompt == "coordinator" and settings.encoder == "none":
-        raise UsageError("The Coordinator needs an encoder. Those without a download are pca and scratch.")
+    if settings.prompt in ("coordinator", "caption") and settings.encoder == "none":
+        raise UsageError(
+            f"The {settings.prompt} prompt needs an encoder. Those without a download are pca and scratch."
+        )
+    if settings.prompt == "caption" and settings.readout:
+        raise UsageError("Captions stand in for a readout, which hears the local encoder directly. Use one.")
     return settings
 
 

@@ -6,16 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .evidence import calibrate, class_balance, enough_shots
+from .calibration import calibrate
+from .labels import Labels
 
 #: As shares of the inputs' mean squared length.
 _PENALTIES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 _FIXED_PENALTY = 1.0
-
-
-def judged_weights(targets: Tensor) -> Tensor:
-    """Class-balanced weights, without the only image of a class: leaving that out removes the class."""
-    return class_balance(targets) * (targets.bincount()[targets] > 1)
 
 
 class Ridge:
@@ -24,48 +20,63 @@ class Ridge:
     With too few shots for that, the penalty is fixed and the outputs are left unscaled.
     """
 
-    def __init__(self, inputs: Tensor, targets: Tensor, classes: int) -> None:
-        balance = class_balance(targets)
-        self._share, self._root = balance / len(targets), balance.sqrt()[:, None]
-        self._mean = self._share @ inputs
+    def __init__(self, inputs: Tensor, labels: Labels) -> None:
+        self._labels, weights = labels, labels.weights
+        share, self._root = weights / weights.sum(), weights.sqrt()[:, None]
+        self._mean = share @ inputs
         self._centred = self._root * (inputs - self._mean)
-        wanted = F.one_hot(targets, classes).float()
-        prior = self._share @ wanted
-        wanted = wanted - prior
+        wanted = F.one_hot(labels.targets, labels.classes).float()
+        wanted = wanted - share @ wanted
         power, self._basis = _left_eigenvectors(self._centred)
         projected = self._basis.T @ (self._root * wanted)
-        unit = float(power.sum() / len(targets)) + 1e-12
+        unit = float(power.sum() / weights.sum()) + 1e-12
+        members = _members(labels)
 
-        def left_out_errors(penalty: float) -> Tensor:
+        def errors_without_own_group(penalty: float) -> Tensor:
             kept = power / (power + penalty * unit)
-            leverage = self._basis.square() @ kept + self._share
-            errors = wanted - (self._basis * kept) @ projected / self._root
-            return errors / (1 - leverage).clamp(min=1e-6)[:, None]
+            errors = self._root * wanted - (self._basis * kept) @ projected
+            # The intercept is one more direction, which is not penalised.
+            leverage = torch.cat([self._basis * kept.sqrt(), share.sqrt()[:, None]], 1).double()
+            for rows in members:
+                rest = (1 + 1e-6) * torch.eye(rows.shape[1]) - leverage[rows] @ leverage[rows].mT
+                errors[rows] = torch.linalg.solve(rest, errors[rows].double()).float()
+            return errors / self._root
 
         penalty, self._factor = _FIXED_PENALTY, 1.0
-        if enough_shots(targets):
-            judged = judged_weights(targets)
-            trials = {p: calibrate(wanted - left_out_errors(p), targets, judged) for p in _PENALTIES}
-            penalty = min(trials, key=lambda p: trials[p][1])
+        if labels.enough:
+            checked = weights * labels.checkable
+            trials = {
+                each: calibrate(wanted - errors_without_own_group(each), labels.targets, checked)
+                for each in _PENALTIES
+            }
+            penalty = min(trials, key=lambda each: trials[each][1])
             self._factor = trials[penalty][0]
-        self._errors = self._factor * left_out_errors(penalty)
+        self._errors = self._factor * errors_without_own_group(penalty)
         self._inverse = 1 / (power + penalty * unit)
         self.weight = self._factor * self._centred.T @ ((self._basis * self._inverse) @ projected)
         self.bias = -self._mean @ self.weight
-        #: Each training image's logits from the regression on all the others.
-        self.left_out = self._factor * wanted - self._errors
+        #: Each training image's logits from the regression that leaves out the image and its copies.
+        self.cross_validated = self._factor * wanted - self._errors
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return inputs @ self.weight + self.bias
 
     def without(self, rows: Tensor, inputs: Tensor) -> Tensor:
-        """Logits for new `inputs`, each from the regression that leaves out its training row in `rows`."""
-        pull = ((inputs - self._mean) * self._influence[rows]).sum(1) + self._share[rows]
-        return self(inputs) - pull[:, None] * self._errors[rows]
+        """Logits for new `inputs`, each from the regression without the group of its row in `rows`."""
+        groups, weights = self._labels.groups, self._labels.weights
+        pull = (inputs - self._mean) @ self._influence.T + weights / weights.sum()
+        return self(inputs) - (pull * (groups[rows, None] == groups)) @ self._errors
 
     @cached_property
     def _influence(self) -> Tensor:
         return self._root * (self._basis * self._inverse) @ (self._basis.T @ self._centred)
+
+
+def _members(labels: Labels) -> list[Tensor]:
+    """For each size of group, the groups x size rows of its images."""
+    order = labels.groups.argsort(stable=True)
+    sizes = labels.copies[order]
+    return [order[sizes == size].view(-1, size) for size in sizes.unique().tolist()]
 
 
 def _left_eigenvectors(matrix: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from ..adapter import Adapter
 from ..core.paths import write_atomically
 from ..core.wording import PART_NAMES, dollars, percent
 from ..data import LabelledImages
-from .chart import chart
+from .chart import learning_curve
 from .confusion import confusion
 from .pictures import examples, mistakes
 
@@ -19,17 +19,18 @@ def write_report(
     path: Path, adapter: Adapter, images: LabelledImages, logits: Tensor | None, command: str | None
 ) -> None:
     """`images` are the test images with the adapter's `logits`, or the training images with None."""
-    manifest, results = adapter.manifest, adapter.results
-    record, test = manifest.provider, results["test"]
+    manifest, results = adapter.manifest, adapter.manifest.results
+    assert results is not None
+    record, test = manifest.provider, results.test
     page = _template().render(
         manifest=manifest,
         results=results,
         provider="none" if record is None else record.spec.name if record.spec else "made in Python",
         part_names=PART_NAMES,
-        loss=chart(adapter.history, "loss", results["price_usd"]),
-        held_out=chart(adapter.history, "held_out_loss", results["price_usd"]),
+        loss=learning_curve(adapter.history, "loss", results.price_usd),
+        held_out=learning_curve(adapter.history, "held_out_loss", results.price_usd),
         examples=examples(adapter, images) if manifest.prompt_kept else [],
-        confusion=test and confusion(test["confusion"], adapter.classes),
+        confusion=test and confusion(test.confusion_matrix(), adapter.classes),
         mistakes=None if logits is None else mistakes(images, logits),
         command=command,
     )

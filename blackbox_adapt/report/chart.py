@@ -1,51 +1,49 @@
-"""The geometry of the learning curve. The template draws it: importing a plotting library takes too long."""
+"""The report's plots, as pictures that can hold no script."""
 
-import math
+import base64
+import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from ..core.wording import dollars
 
-_MOST_POINTS = 300
+_BLUE, _GREY = "#1e64c8", "#566074"
 
 
-@dataclass(frozen=True)
-class Chart:
-    """Positions are shares of the plot's width and height, from its bottom left."""
+class Plot:
+    """Axes in the report's style."""
 
-    points: list[tuple[float, float]]
-    x_ticks: list[tuple[float, str, str]]
-    y_ticks: list[tuple[float, str]]
+    def __init__(self) -> None:
+        # Imported here, since it is slow and many reports have no plot.
+        from matplotlib.figure import Figure
+
+        self._figure = Figure(figsize=(5, 2.8))
+        self.axes = self._figure.add_axes((0.13, 0.2, 0.83, 0.64))
+        self.axes.spines[["top", "right"]].set_visible(False)
+        self.axes.tick_params(colors=_GREY, labelsize=9)
+        self.axes.grid(alpha=0.25)
+
+    def uri(self) -> str:
+        file = io.BytesIO()
+        self._figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
+        return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def chart(history: Sequence[dict[str, Any]], column: str, price: float | None) -> Chart | None:
+def learning_curve(history: Sequence[dict[str, Any]], column: str, price: float | None) -> str | None:
     """One column of the history against images and, if they have a price, dollars."""
-    points = [(row["images"], row[column]) for row in history if _is_finite(row[column])]
+    points = [(row["images"], row[column]) for row in history if row[column] is not None]
     if not points:
         return None
-    points = points[: -1 : math.ceil(len(points) / _MOST_POINTS)] + points[-1:]
-    values = [value for _, value in points]
-    across = _ticks(0, max(5, *(row["images"] for row in history)))
-    up = _ticks(min(0, *values), max(0.01, *values))
-
-    def share(value: float, ticks: list[float]) -> float:
-        return (value - ticks[0]) / (ticks[-1] - ticks[0])
-
-    return Chart(
-        [(share(images, across), share(value, up)) for images, value in points],
-        [(share(tick, across), f"{tick:,.0f}", dollars(tick * price) if price else "") for tick in across],
-        [(share(tick, up), f"{tick:.3g}") for tick in up],
-    )
-
-
-def _is_finite(value: float | None) -> bool:
-    return value is not None and math.isfinite(value)
-
-
-def _ticks(low: float, high: float) -> list[float]:
-    """About five round numbers that enclose the range."""
-    least = (high - low) / 5
-    unit = 10.0 ** math.floor(math.log10(least))
-    step = next(unit * factor for factor in (1, 2, 5, 10, 20) if unit * factor >= least)
-    return [step * count for count in range(math.floor(low / step), math.ceil(high / step) + 1)]
+    plot = Plot()
+    plot.axes.plot(*zip(*points, strict=True), color=_BLUE, marker="." if len(points) <= 40 else "")
+    plot.axes.set(xlim=(0, None), xlabel="Images")
+    if price:
+        top = plot.axes.secondary_xaxis(
+            "top", functions=(partial(np.multiply, price), partial(np.multiply, 1 / price))
+        )
+        top.xaxis.set_major_formatter(lambda usd, _: dollars(usd))
+        top.tick_params(colors=_GREY, labelsize=9)
+    return plot.uri()

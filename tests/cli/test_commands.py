@@ -227,9 +227,9 @@ def test_a_comparison_beside_the_classes_does_not_become_one(data):
 @pytest.mark.parametrize("dry_run", [[], ["--dry-run"]])
 def test_a_finished_fit_repeats_its_notes_and_plans_nothing(data, dry_run):
     command = ["fit", *TOY, "--data", data, "--budget", 30]
-    assert "Only the readout" in run(*command).output
+    assert "goes without a prompt" in run(*command).output
     again = run(*command, *dry_run).output
-    assert "Only the readout" in again and "Nothing is sent" in again and "Plan" not in again
+    assert "goes without a prompt" in again and "Nothing is sent" in again and "Plan" not in again
 
 
 def test_an_unfinished_fit_is_named_as_one(data):

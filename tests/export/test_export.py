@@ -33,8 +33,8 @@ from tests.toys import CLASSES, SIZE, colour_images, colour_provider
 
 #: Name -> settings, size, kind of score (None: no provider). The tiny checkpoints take 32 px.
 CASES = {
-    "gate-captions-vit-shrunk": ({"prompt": "gated", "encoder": "vit"}, 45, "probabilities"),
-    "gate-pca": ({"prompt": "gated", "encoder": "pca", "captions": False}, 32, "logits"),
+    "gate-captions-vit-shrunk": ({"prompt": "caption", "encoder": "vit"}, 45, "probabilities"),
+    "gate-pca": ({"prompt": "gated", "encoder": "pca"}, 32, "logits"),
     "no-gate-resnet": ({"prompt": "gated", "encoder": "resnet", "readout": True}, 24, "confidences"),
     "coordinator-scratch": ({"prompt": "coordinator", "encoder": "scratch"}, 32, "logits"),
     "frame": ({"prompt": "frame"}, 32, "logits"),
@@ -96,15 +96,15 @@ def random_adapter(values, size=SIZE, kind="logits"):
         encoder.learn(pixels)
     prompt = make_prompt(settings, PromptShape(size, 3, encoder.width)).requires_grad_(False)
     for weights in prompt.parameters():
-        weights += (0.04 if settings.prompt == "gated" else 0.3) * torch.randn_like(weights)
-    if settings.prompt == "gated":
+        weights += (0.04 if settings.prompt in ("gated", "caption") else 0.3) * torch.randn_like(weights)
+    if settings.prompt in ("gated", "caption"):
         prompt.gate_weight.normal_(std=0.3)
     context = prompt.context(encoder(to_float(pixels)))
     prompt.freeze(context)
-    if getattr(prompt, "has_captions", False):
+    if hasattr(prompt, "captions"):
         prompt.captions.copy_(draw_captions(CLASSES))
         prompt.caption_threshold.copy_(context.amax(1).mean())
-        assert 0 < prompt.captioned(context).sum() < 7
+        assert 0 < (context.amax(1) >= prompt.caption_threshold).sum() < 7
     space = kind and ScoreSpace(list("abcde"), kind, truncated=True, floor=-3.0)
     features = encoder.width if settings.readout else 0
     readout = Readout(5 if kind else 0, features, 3, pooled=settings.prompt == "program")

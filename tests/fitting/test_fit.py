@@ -278,7 +278,7 @@ def saved(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "Upgrade bbadapt"),
+        ({"format_version": 3}, "Upgrade bbadapt"),
         ({"classes": ["a", "b"]}, "damaged"),
         ({"weights_sha256": "0"}, "damaged"),
         ({"surprise": 1}, "damaged"),

@@ -1,24 +1,16 @@
 """The rules that keep the default method from doing harm. Each test fails without its rule."""
 
-import zlib
-
 import numpy as np
 import pytest
 import torch
 
 from blackbox_adapt import fit
+from blackbox_adapt.fitting.splits import hold_out
 from blackbox_adapt.prompts.captions import distinguishing_words, draw_captions
-from tests.toys import CLASSES, SIZE, as_tensor, colour_images, colour_logits, colour_provider
+from blackbox_adapt.readouts.labels import Labels
+from tests.toys import CLASSES, SIZE, as_tensor, colour_images, colour_logits, colour_provider, noise
 
 TRAIN, TEST = colour_images(16), colour_images(60, seed=1)
-
-
-def noise(images):
-    """Repeatable, and unrelated to the class."""
-    seeds = [zlib.crc32(image.numpy().tobytes()) for image in images]
-    return torch.tensor(
-        np.array([np.random.default_rng(seed).normal(size=3) for seed in seeds]), dtype=torch.float32
-    )
 
 
 def fair_logits(images):
@@ -27,10 +19,8 @@ def fair_logits(images):
 
 
 def test_a_prompt_that_only_helps_the_images_that_trained_it_is_dropped():
-    from blackbox_adapt.fitting.examples import split
-
     originals, targets = as_tensor(TRAIN[0]).float(), torch.arange(3).repeat_interleave(16)
-    learning = split(targets, 0)[0]
+    learning = hold_out(Labels.distinct(targets, 3), 0).learn
 
     def memorising(images):
         """Right about the learning images once they are brightened, and random otherwise."""
@@ -41,7 +31,7 @@ def test_a_prompt_that_only_helps_the_images_that_trained_it_is_dropped():
     adapter = fit(colour_provider(memorising), TRAIN, encoder="none", prompt_only=True, budget=900)
     assert adapter.history[1]["images"] > 300, "the search did follow the bait"
     assert not adapter.results["prompt_kept"]
-    assert any("did not help on 16 held-out" in note for note in adapter.results["notes"])
+    assert any("did not clearly help, with 12 training images" in note for note in adapter.results["notes"])
 
 
 def test_a_useless_provider_is_named_and_gets_little_of_the_budget():
@@ -53,7 +43,6 @@ def test_a_useless_provider_is_named_and_gets_little_of_the_budget():
     assert results["accuracy"] >= results["parts"]["local"]["test"] - 0.03
     assert results["images_saved"] > 5000
     assert sum(provider.sent) - results["test_images_sent"] == 10_000 - results["images_saved"]
-    assert adapter.evaluate(colour_images(2, seed=2))["images_sent"] == 0
 
 
 def test_a_readout_that_cannot_beat_zero_shot_falls_back_to_it():
@@ -129,14 +118,12 @@ def test_captions_carry_the_gates_guess_to_a_provider_that_reads():
         distances = (images[:, None, 8:24, :, 0] - known[:, 0]).abs().mean((2, 3))
         return noise(images) + 9 * (distances < 2)
 
-    options = {"test": TEST, "labels": texts, "encoder": "pca", "prompt_only": True, "budget": 700}
-    results = fit(colour_provider(reader), TRAIN, **options).results
+    options = {"test": TEST, "labels": texts, "encoder": "pca", "budget": 700}
+    results = fit(colour_provider(reader), TRAIN, method="caption", **options).results
     assert results["accuracy"] > 0.8
-    assert any("writes the local encoder's guess" in note for note in results["notes"])
-    assert (
-        fit(colour_provider(reader), TRAIN, settings={"captions": False}, **options).results["accuracy"] < 0.5
-    )
-    assert not fit(colour_provider(), TRAIN, **options).results.get("captioned_share")
+    assert any("write the local encoder's guess" in note for note in results["notes"])
+    assert fit(colour_provider(reader), TRAIN, prompt_only=True, **options).results["accuracy"] < 0.5
+    assert not fit(colour_provider(), TRAIN, method="caption", **options).results["prompt_kept"]
 
 
 @pytest.mark.parametrize(

@@ -9,29 +9,32 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 from blackbox_adapt import ProviderInfo
 from blackbox_adapt.core.metrics import evaluation, wilson_interval
 from blackbox_adapt.core.scores import ScoreSpace
-from blackbox_adapt.fitting.losses import LOSSES
+from blackbox_adapt.fitting.training.losses import LOSSES
 from blackbox_adapt.prompts.corrections import CODE_LENGTH, MOVES, correct
 from blackbox_adapt.readouts import ridge
-from blackbox_adapt.readouts.evidence import class_balance
+from blackbox_adapt.readouts.labels import Labels
 from blackbox_adapt.readouts.mappings import assign_labels
 
 
+@pytest.mark.parametrize("copies", [1, 2])
 @pytest.mark.parametrize("width", [4, 60])
-def test_leave_one_out_equals_refitting_without_the_image(width, monkeypatch):
+def test_leave_one_out_equals_refitting_without_the_image_and_its_copies(width, copies, monkeypatch):
     monkeypatch.setattr(ridge, "_PENALTIES", (0.1,))
     monkeypatch.setattr(ridge, "calibrate", lambda *_: (1.0, 0.0))
     torch.manual_seed(width)
-    targets = torch.tensor([0] * 10 + [1] * 6 + [2] * 4)
+    targets, groups = torch.tensor([0] * 10 + [1] * 6 + [2] * 4), torch.arange(20)
+    groups[:16] //= copies
     inputs, new = torch.randn(20, width) + targets[:, None], torch.randn(20, width)
-    fitted, balance = ridge.Ridge(inputs, targets, 3), class_balance(targets)
-    penalty = 0.1 * float(balance @ (inputs - balance @ inputs / 20).square().sum(1)) / 20
-    for row in (0, 12, 19):
-        rest = torch.arange(20) != row
-        wanted = torch.eye(3)[targets[rest]] - 1 / 3
-        reference = ReferenceRidge(penalty).fit(inputs[rest].numpy(), wanted.numpy(), balance[rest].numpy())
+    labels = Labels(targets, groups, 3)
+    fitted, share = ridge.Ridge(inputs, labels), labels.weights / labels.weights.sum()
+    penalty = 0.1 * float(share @ (inputs - share @ inputs).square().sum(1))
+    for row in (0, 13, 19):
+        rest = groups != groups[row]
+        wanted, weights = torch.eye(3)[targets[rest]] - 1 / 3, labels.weights[rest]
+        reference = ReferenceRidge(penalty).fit(inputs[rest].numpy(), wanted.numpy(), weights.numpy())
         expected = torch.tensor(reference.predict(torch.stack([inputs[row], new[row]]).numpy())).float()
         actual = torch.stack(
-            [fitted.left_out[row], fitted.without(torch.tensor([row]), new[row : row + 1])[0]]
+            [fitted.cross_validated[row], fitted.without(torch.tensor([row]), new[row : row + 1])[0]]
         )
         torch.testing.assert_close(actual, expected, atol=1e-3, rtol=0)
 
@@ -86,7 +89,7 @@ def test_the_wilson_interval_is_scipys(right, count):
 
 def test_evaluation_agrees_with_scikit_learn_and_known_values():
     targets, predicted = torch.tensor([0] * 6 + [1] * 4), torch.tensor([0] * 5 + [1] * 4 + [0])
-    results = evaluation(math.log(19) * torch.eye(2)[predicted], targets, ["a", "b"])
+    results = evaluation(math.log(19) * torch.eye(2)[predicted], targets, ["a", "b"]).as_json()
     assert results["confusion"] == confusion_matrix(targets, predicted).tolist()
     assert results["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(targets, predicted))
     assert results["per_class"]["b"] == pytest.approx(

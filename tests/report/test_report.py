@@ -1,3 +1,4 @@
+import base64
 import os
 import re
 import shutil
@@ -12,7 +13,6 @@ from blackbox_adapt import fit
 from blackbox_adapt.core.metrics import evaluation
 from blackbox_adapt.data import LabelledImages
 from blackbox_adapt.report import write_report
-from blackbox_adapt.report.chart import chart
 from tests.toys import SIZE, colour_images, colour_provider
 
 HOSTILE = [
@@ -69,7 +69,7 @@ def write_with_classes(path, adapter, classes, names):
     images = LabelledImages(pixels, torch.arange(len(names)) % len(classes), names, classes)
     logits = torch.randn(len(names), len(classes), generator=random)
     adapter.manifest.classes = classes
-    adapter.results["test"] = evaluation(logits, images.targets, classes)
+    adapter.manifest.results.test = evaluation(logits, images.targets, classes)
     write_report(path, adapter, images, logits, f"bbadapt fit --data {names[0]}")
     return images, logits
 
@@ -82,9 +82,10 @@ def test_a_fit_writes_every_section_and_sends_nothing_for_it(tmp_path):
     page.assert_inert()
     assert sum(provider.sent) == results["images_sent"] + results["test_images_sent"]
     assert f"{results['accuracy']:.1%} on 30 test images" in page.text
-    for words in ("Zero-shot", "images and dollars", "$0.20", "Prompted", "Rows are true", "taken for"):
+    for words in ("Zero-shot", "images and dollars", "Prompted", "Rows are true", "taken for"):
         assert words in page.text
-    assert page.named("polyline")
+    (curve,) = (image["src"] for image in page.named("img") if image["alt"] == "Training loss")
+    assert "$0.20" in base64.b64decode(curve.partition(",")[2]).decode()
 
 
 def test_without_test_images_it_claims_no_test_accuracy(tmp_path):
@@ -114,13 +115,6 @@ def test_the_most_confident_mistakes_come_first(adapter, tmp_path):
     worst = (confidence * (predicted != images.targets)).topk(12).indices
     section = read(tmp_path / "r.html").text.split("Worst mistakes")[1].split("To reproduce")[0]
     assert re.findall(r"file-\d+\.png", section) == [names[row] for row in worst]
-
-
-@pytest.mark.parametrize("losses", [[0.0], [2.0, 2.0], [-3.0, 1e9], [float("nan"), 1.0], [0.5] * 5000])
-def test_any_curve_stays_inside_its_plot(losses):
-    drawn = chart([{"images": 7 * n, "loss": loss} for n, loss in enumerate(losses)], "loss", None)
-    assert 0 < len(drawn.points) <= 301
-    assert all(0 <= x <= 1 and 0 <= y <= 1 for x, y in drawn.points)
 
 
 def test_hostile_names_stay_text_in_a_browser(adapter, tmp_path):

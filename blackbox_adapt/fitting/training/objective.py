@@ -6,15 +6,16 @@ import copy
 
 from torch import Tensor
 
-from ..readouts.readout import Readout
-from ..readouts.ridge import Ridge
+from ...readouts.labels import Labels
+from ...readouts.readout import Readout
+from ...readouts.ridge import Ridge
 
 
 class FixedObjective:
     """A label mapping that stays as it is."""
 
-    #: Images a class that `judge` needs.
-    least_shots = 0
+    #: Images a class that `logits_under_new_prompt` needs.
+    least_shots = 1
 
     def __init__(self, mapping: Readout) -> None:
         self._mapping = copy.deepcopy(mapping)
@@ -27,7 +28,7 @@ class FixedObjective:
         """`rows` says which training images the scores belong to; None for held-out ones."""
         return self._mapping.to(scores.device)(scores)
 
-    def judge(self, scores: Tensor, targets: Tensor) -> Tensor:
+    def logits_under_new_prompt(self, scores: Tensor, labels: Labels) -> Tensor:
         """Logits for images that were all sent with one new prompt."""
         return self.logits(scores)
 
@@ -43,10 +44,9 @@ class LinearObjective:
 
     least_shots = 4
 
-    def __init__(self, scores: Tensor, targets: Tensor, learn: Tensor) -> None:
-        self._targets, self._learn = targets[learn], learn
-        self._classes = int(targets.max()) + 1
-        self._place = targets.new_zeros(len(targets))
+    def __init__(self, scores: Tensor, labels: Labels, learn: Tensor) -> None:
+        self._labels, self._learn = labels.take(learn), learn
+        self._place = learn.new_zeros(len(labels))
         self._place[learn] = learn.new_tensor(range(len(learn)))
         self.state = {"scores": scores.clone()}
         self.refit()
@@ -56,14 +56,14 @@ class LinearObjective:
         logits = self._ridge(inputs) if rows is None else self._ridge.without(self._place[rows.cpu()], inputs)
         return logits.to(scores.device)
 
-    def judge(self, scores: Tensor, targets: Tensor) -> Tensor:
-        return Ridge(scores, targets, self._classes).left_out
+    def logits_under_new_prompt(self, scores: Tensor, labels: Labels) -> Tensor:
+        return Ridge(scores, labels).cross_validated
 
     def observe(self, rows: Tensor, scores: Tensor) -> None:
         self.state["scores"][rows.cpu()] = scores.cpu()
 
     def refit(self) -> None:
-        self._ridge = Ridge(self.state["scores"][self._learn], self._targets, self._classes)
+        self._ridge = Ridge(self.state["scores"][self._learn], self._labels)
 
 
 Objective = FixedObjective | LinearObjective

@@ -8,18 +8,16 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ..core.pixels import to_float, to_pixels
-from ..core.pretrained import within_memory
-from ..encoders import Encoder
-from ..errors import UsageError
-from ..optim import Optimiser
-from ..prompts import Prompt
-from ..settings import Settings
+from ...core.pixels import to_float, to_pixels
+from ...core.pretrained import within_memory
+from ...errors import UsageError
+from ...optim import Optimiser
+from ...prompts import Prompt
+from ...settings import Settings
+from ..randomness import generator
 from .augment import crop_and_flip
-from .examples import Examples, generator
 from .losses import LOSSES
-from .objective import Objective
-from .scorer import Scorer
+from .trials import Trials
 
 #: No image is drawn less than 1/150 as often as another.
 _DRAW_WEIGHTS = (0.02, 3.0)
@@ -29,24 +27,20 @@ _FAINT = 0.3
 
 class Trainer:
     def __init__(
-        self,
-        prompt: Prompt,
-        encoder: Encoder,
-        optimiser: Optimiser,
-        objective: Objective,
-        scorer: Scorer,
-        examples: Examples,
-        rows: Tensor,
-        settings: Settings,
-        seed: int,
+        self, prompt: Prompt, optimiser: Optimiser, trials: Trials, settings: Settings, seed: int
     ) -> None:
-        self._prompt, self._encoder, self._optimiser = prompt, encoder, optimiser
-        self._objective, self._scorer, self._settings, self._seed = objective, scorer, settings, seed
+        self._prompt, self._optimiser, self._trials = prompt, optimiser, trials
+        self._objective, self._settings, self._seed = trials.objective, settings, seed
+        training, rows = trials.training, trials.splits.learn
         self._device = device = next(prompt.parameters()).device
         self._rows = rows.to(device)
         self._pixels, self._targets, self._context = (
-            tensor[rows].to(device) for tensor in (examples.pixels, examples.targets, examples.context)
+            tensor[rows].to(device)
+            for tensor in (training.images.pixels, training.labels.targets, trials.context)
         )
+        # A rare class is drawn as often as a common one.
+        weights = training.labels.take(rows).weights
+        self._balance = (weights / weights.max()).to(device)
         self._batch_size = min(settings.batch_size, len(rows))
         #: What must survive a checkpoint.
         self.state = {"draw_weights": torch.ones(len(rows), device=device)}
@@ -62,7 +56,7 @@ class Trainer:
             partial(self._perturb, number), self._batch_size
         )
         points = self._optimiser.points
-        scores = self._scorer.perturbed(pixels)
+        scores = self._trials.perturbed_scores(pixels)
 
         rows, targets = self._rows[batch], self._targets[batch]
         logits = self._objective.logits(scores, rows.repeat(points)) / self._settings.temperature
@@ -80,12 +74,12 @@ class Trainer:
     def _perturb(self, number: int, batch_size: int) -> tuple[Tensor, Tensor, Tensor]:
         """A batch's rows, its code, and its images at each point that the optimiser asks about."""
         random = generator(self._seed, "step", number, device=self._device)
-        batch = torch.multinomial(self.state["draw_weights"], batch_size, generator=random)
+        batch = torch.multinomial(self.state["draw_weights"] * self._balance, batch_size, generator=random)
         images, context = to_float(self._pixels[batch]), self._context[batch]
         if self._settings.augment:
             images = crop_and_flip(images, random)
             if self._prompt.reads_features:
-                context = self._prompt.context(self._encoder.extract(to_pixels(images)))
+                context = self._prompt.context(self._trials.training.encoder.extract(to_pixels(images)))
         self._prompt.train()
         with torch.enable_grad():
             code = self._prompt.code(context)

@@ -1,0 +1,143 @@
+"""What a fit returns: image -> prompt -> provider -> readout -> class."""
+
+from __future__ import annotations
+
+import copy
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..core.registry import as_provider
+from ..data import LabelledImages, load_labelled
+from ..encoders import Encoder, load_encoder
+from ..errors import AdapterError
+from ..methods.components import make_prompt
+from ..prompts import PROMPTS, NoPrompt, Prompt, PromptShape
+from ..provider import Provider
+from ..readouts.readout import Readout
+from .connection import CappedConnection
+from .files import Manifest, damaged, read_adapter, write_adapter
+from .predictor import Prediction, Predictor
+from .preprocessor import Preprocessor
+from .reconnect import match, stored_provider
+
+log = logging.getLogger("blackbox_adapt")
+
+
+@dataclass(repr=False)
+class Adapter:
+    manifest: Manifest
+    prompt: Prompt
+    encoder: Encoder
+    readout: Readout
+    #: The learning curve.
+    history: list[dict[str, Any]] = field(default_factory=list)
+    _provider: Provider | None = None
+
+    @property
+    def classes(self) -> list[str]:
+        return self.manifest.classes
+
+    @property
+    def results(self) -> dict[str, Any]:
+        """What the fit sent and measured, as `bbadapt fit --json` prints it."""
+        return self.manifest.results.as_json() if self.manifest.results else {}
+
+    @property
+    def calls_provider(self) -> bool:
+        """False if the readout gives the provider's scores no weight, so that they are not paid for."""
+        return bool(self.readout.score_weight.any())
+
+    def save(self, path: str | Path) -> None:
+        write_adapter(Path(path).expanduser(), self.manifest, self._stored().state_dict(), self.history)
+
+    @classmethod
+    def load(
+        cls, path: str | Path, provider: Provider | str | None = None, *, trust_code: bool = False
+    ) -> Adapter:
+        """Without `provider`, the one that it was fitted to is made when first needed.
+
+        `trust_code` lets it import a prompt from the module that it names.
+        """
+        folder = Path(path).expanduser()
+        manifest, tensors, history = read_adapter(folder)
+        settings, classes = manifest.settings, len(manifest.classes)
+        if manifest.prompt_kept and settings.prompt not in PROMPTS and not trust_code:
+            raise AdapterError(
+                f"This adapter imports {settings.prompt!r}. If you trust that, pass --trust-code."
+            )
+        with torch.random.fork_rng(devices=[]):
+            encoder = load_encoder(manifest.encoder)
+            shape = PromptShape(manifest.size, classes, encoder.width)
+            prompt = make_prompt(settings, shape) if manifest.prompt_kept else NoPrompt(settings, shape)
+        labels = len(manifest.provider.space.labels) if manifest.provider else 0
+        features = encoder.width if len(tensors.get("readout.feature_weight", ())) else 0
+        readout = Readout(labels, features, classes, pooled=manifest.readout_pooled)
+        adapter = cls(manifest, prompt, encoder, readout, history)
+        try:
+            adapter._stored().load_state_dict(tensors)
+        except RuntimeError:
+            raise damaged(folder, "its weights do not fit its settings") from None
+        if provider is not None:
+            adapter.connect(provider)
+        return adapter
+
+    def connect(
+        self, provider: Provider | str | None = None, options: Mapping[str, Any] | None = None
+    ) -> Provider | None:
+        """Use `provider`, or else the stored one with `options` changed."""
+        record = self.manifest.provider
+        if record is not None and (provider is not None or options or self._provider is None):
+            self._provider = match(as_provider(provider) or stored_provider(record, options or {}), record)
+        return self._provider
+
+    def preprocessor(self) -> nn.Module:
+        """uint8 N x H x W x 3 of any size -> the uint8 images to send. It calls no provider."""
+        module = copy.deepcopy(Preprocessor(self.manifest.size, self.prompt, self.encoder))
+        return module.cpu().eval().requires_grad_(False)
+
+    def predictor(
+        self, *, max_cost: float | None = None, rate: float | None = None, fresh: bool = False
+    ) -> Predictor:
+        """For many calls under one cap. `fresh` asks the provider again instead of reading the cache."""
+        record = self.manifest.provider
+        if record and self.calls_provider and (provider := self.connect()):
+            return Predictor(self, CappedConnection(provider, record, max_cost, rate, fresh))
+        return Predictor(self, None)
+
+    def predict(self, images: Any, *, abstain_below: float = 0.0, **options: Any) -> list[Prediction]:
+        """Classify files, folders, PIL images or arrays. `options` are those of `predictor`."""
+        return list(self.stream(images, abstain_below=abstain_below, **options))
+
+    def stream(self, images: Any, *, abstain_below: float = 0.0, **options: Any) -> Iterator[Prediction]:
+        """`predict` in constant memory. An image that fails gets an `error`, and the others go on."""
+        with self.predictor(**options) as predictor:
+            yield from predictor.stream(images, abstain_below=abstain_below)
+
+    def evaluate(self, data: Any, **options: Any) -> dict[str, Any]:
+        """Accuracy and the other measures on labelled images. `options` are those of `predictor`."""
+        with self.predictor(**options) as predictor:
+            return predictor.evaluate(data)
+
+    def load_test(self, data: Any) -> LabelledImages:
+        """Labelled images as `evaluate` scores them: without any that the adapter was trained on."""
+        manifest = self.manifest
+        images, notes = load_labelled(
+            data,
+            classes=self.classes,
+            size=manifest.size,
+            depth=manifest.depth,
+            exclude=manifest.training_digests,
+        )
+        for note in notes:
+            log.warning("%s", note)
+        return images
+
+    def _stored(self) -> nn.Module:
+        modules = {"prompt": self.prompt, "readout": self.readout}
+        return nn.ModuleDict(modules | ({"encoder": self.encoder} if self.encoder.stored else {}))

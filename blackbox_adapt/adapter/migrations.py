@@ -1,0 +1,48 @@
+"""Bringing a stored adapter up to the current format, one version at a time, before it is validated."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from ..prompts.captions import NEVER
+
+FORMAT_VERSION = 2
+
+
+def migrate(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """Change both in place."""
+    for version in range(manifest["format_version"], FORMAT_VERSION):
+        _STEPS[version](manifest, tensors)
+    manifest["format_version"] = FORMAT_VERSION
+
+
+def _from_1(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    _separate_captions(manifest, tensors)
+    manifest["results"] = _typed_results(manifest) if manifest.get("results") else None
+
+
+def _separate_captions(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """In format 1 every `gated` prompt had captions, which most never wrote."""
+    settings = manifest["settings"]
+    settings.pop("captions", None)
+    if settings.get("prompt") != "gated" or not manifest["prompt_kept"]:
+        return
+    if tensors["prompt.caption_threshold"] < NEVER:
+        manifest["method"] = settings["prompt"] = "caption"
+    else:
+        del tensors["prompt.captions"], tensors["prompt.caption_threshold"]
+
+
+def _typed_results(manifest: dict[str, Any]) -> dict[str, Any]:
+    results = manifest["results"] | {"classes": manifest["classes"], "method": manifest["method"]}
+    # The first two are read from `test` and `parts`, and a note states the third.
+    for derived in ("accuracy", "zero_shot_accuracy", "captioned_share"):
+        results.pop(derived, None)
+    if test := results["test"]:
+        rows = enumerate(test["confusion"])
+        test["confusion"] = [(true, called, n) for true, row in rows for called, n in enumerate(row) if n]
+    return results
+
+
+_STEPS: dict[int, Callable[[dict[str, Any], dict[str, Tensor]], None]] = {1: _from_1}

@@ -1,0 +1,57 @@
+"""What a fit sent and measured. Its JSON, its table and its report are all made from this record."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from ..core.metrics import Evaluation
+
+
+class PartScore(BaseModel):
+    """One part's accuracy: estimated from so many training images, and measured on the test images."""
+
+    estimate: float | None
+    estimate_images: int
+    test: float | None = None
+
+
+class FitResults(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    method: str
+    classes: list[str]
+    #: The training images, counting each group of copies once.
+    distinct_images: int | None = None
+    #: By the names in `PART_NAMES`.
+    parts: dict[str, PartScore]
+    #: The weight of each classifier in the readout.
+    sources: dict[str, float]
+    provider_adds: bool | None
+    prompt_kept: bool
+    #: What the prompt does, in words.
+    moves: list[str] = []
+    test: Evaluation | None = None
+    images_per_second: float | None
+    #: The images that learning asked about, whether they were sent or cached.
+    images_used: int
+    steps: int
+    plan: dict[str, Any]
+    notes: list[str]
+
+    #: Totals over the whole run, resumptions included.
+    images_sent: int = 0
+    test_images_sent: int = 0
+    #: Planned images that were not sent.
+    images_saved: int = 0
+    cache_hits: int = 0
+    #: None where the price is unknown.
+    cost_usd: float | None = 0.0
+    price_usd: float | None = 0.0
+
+    def as_json(self) -> dict[str, Any]:
+        zero_shot = self.parts.get("zero_shot")
+        return self.model_dump() | {
+            "accuracy": self.test and self.test.accuracy,
+            "zero_shot_accuracy": zero_shot and zero_shot.test,
+            "test": self.test and self.test.as_json(),
+        }

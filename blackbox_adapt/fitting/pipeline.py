@@ -1,0 +1,52 @@
+"""A method's settings -> its stages. Every choice between kinds of fit is made here, once."""
+
+from functools import partial
+
+from ..provider import ProviderInfo
+from ..settings import MappingName, Settings
+from .readers import FullReader, LabelMapper, MappingReader
+from .stages.base import Stage
+from .stages.clean_pass import CleanPass
+from .stages.prompt import LearnPrompt, TryPrompt
+from .training.briefing import from_features, from_local_head
+from .training.captioning import choose_captions
+from .training.search import search
+from .training.steps import Opening
+
+
+def build_stages(
+    settings: Settings,
+    info: ProviderInfo,
+    classes: list[str],
+    texts: list[str],
+    *,
+    prompt_only: bool,
+    seed: int,
+) -> list[Stage]:
+    """Raises if the provider's labels are known, and cannot be read as the settings ask."""
+    # Beside a readout, only a prompt has any use for assigned labels.
+    unnamed: MappingName = (
+        "linear" if settings.readout and settings.prompt == "none" else settings.unnamed_mapping
+    )
+    mapper = LabelMapper(
+        info,
+        classes,
+        texts,
+        named=settings.mapping or "one-to-one",
+        unnamed=None if prompt_only or settings.prompt == "caption" else settings.mapping or unnamed,
+        labels_per_class=settings.labels_per_class,
+        seed=seed if settings.label_choice == "random" else None,
+    )
+    mapper.check()
+    reader = (FullReader if settings.readout else MappingReader)(mapper, falls_back=settings.guarded)
+    stages: list[Stage] = [CleanPass(reader, seed)]
+    if settings.prompt != "none":
+        gated: dict[str, list[Opening]] = {
+            "gated": [search] if settings.search else [],
+            "caption": [partial(choose_captions, texts=texts)],
+        }
+        brief = from_local_head if settings.prompt in gated else from_features
+        stage = TryPrompt if settings.guarded else LearnPrompt
+        optional = settings.guarded and settings.readout
+        stages.append(stage(settings, reader, brief, gated.get(settings.prompt, []), optional, seed))
+    return stages

@@ -1,0 +1,77 @@
+"""What each part of an adapter earns on the test images."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+from torch import Tensor
+
+from ..adapter import Adapter, Predictor
+from ..adapter.connection import Connection
+from ..adapter.predictor import Observation, answered
+from ..adapter.results import FitResults
+from ..core.metrics import accuracy, evaluation
+from ..data import LabelledImages
+from ..data.listing import some
+from ..encoders.cache import cached_features
+from ..errors import CapReached
+from ..prompts import NoPrompt, PromptShape
+from ..query.layer import QueryLayer
+from .candidate import Candidate
+
+
+@dataclass(frozen=True)
+class Scored:
+    """The test images that the adapter answered, and its logits for them."""
+
+    images: LabelledImages
+    logits: Tensor
+
+
+class _CachingPredictor(Predictor):
+    """Test images are described once for all the parts, and for every resumption."""
+
+    def describe(self, pixels: Tensor) -> Tensor:
+        return cached_features(self.adapter.encoder, pixels, exact=self.adapter.prompt.reads_features)
+
+
+def score_test(
+    adapter: Adapter,
+    candidate: Candidate,
+    test: LabelledImages,
+    layer: QueryLayer | None,
+    results: FitResults,
+) -> Scored | None:
+    """Add the test figures to `results`. None if the cap ended the scoring."""
+    manifest, record = adapter.manifest, adapter.manifest.provider
+    # Every part is scored, also one that needs an encoder or a provider that the adapter does without.
+    whole = replace(adapter, encoder=candidate.training.encoder)
+    unprompted = replace(whole, prompt=NoPrompt(manifest.settings, PromptShape(manifest.size, 0, 0)))
+
+    @cache
+    def observe(prompted: bool, sending: bool) -> tuple[Predictor, Observation]:
+        connection = Connection(layer, record) if sending and layer and record else None
+        predictor = _CachingPredictor(whole if prompted else unprompted, connection)
+        seen = predictor.observe_all(test.pixels)
+        if seen.refused:
+            names = some([test.names[row] for row in seen.refused])
+            results.notes.append(f"The score leaves out test images that the provider refused: {names}")
+        return predictor, seen
+
+    try:
+        # The adapter goes first: if the cap ends the scoring, that is the figure to have.
+        predictor, seen = observe(manifest.prompt_kept, record is not None)
+        scored = Scored(answered(test, seen.refused), predictor.logits(seen))
+        results.test = evaluation(scored.logits, scored.images.targets, test.classes)
+        results.parts["adapter"].test = results.test.accuracy
+        for name, part in candidate.parts.items():
+            if name != "adapter":
+                _, seen = observe(part.prompted, part.space is not None)
+                scores = part.space(seen.replies) if part.space else seen.features[:, :0]
+                logits = part.readout(scores, seen.features)
+                results.parts[name].test = accuracy(logits, answered(test, seen.refused).targets)
+    except CapReached as error:
+        results.notes.append(f"Scoring the test images did not finish. {error}")
+        return None
+    return scored

@@ -1,0 +1,183 @@
+"""Learning a prompt, and the pass that decides whether it stays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...adapter.preprocessor import apply_prompt
+from ...errors import CapReached
+from ...methods import scaled
+from ...methods.components import make_optimiser, make_prompt
+from ...prompts import Prompt, PromptShape
+from ...readouts.labels import Labels
+from ...settings import Settings
+from ..candidate import Candidate, ScoredPass, TrainingLog, TrainingSet
+from ..judge import BEYOND_SEARCH
+from ..plan import DEFAULT_TRAINING, Cost
+from ..randomness import seeded
+from ..readers import MappingReader
+from ..splits import Splits, all_learn, hold_out
+from ..training.objective import FixedObjective, LinearObjective
+from ..training.steps import Opening, Training
+from ..training.trials import Trials
+from .base import Allowance, Journal, adopt
+
+#: With fewer images than this, a fit could not both learn a prompt and check it.
+_LEAST_JUDGED = 100
+#: At this estimated accuracy, no affordable sample could show that a prompt helps.
+_NEARLY_PERFECT = 0.98
+
+
+@dataclass(frozen=True)
+class LearnPrompt:
+    """Trains a prompt on every training image and keeps it, as the papers do."""
+
+    settings: Settings
+    reader: MappingReader
+    #: Readies a new prompt, and returns what it is told about each training image.
+    brief: Callable[[Any, TrainingSet], Tensor]
+    #: What is tried before the first gradient step.
+    openings: Sequence[Opening]
+    #: Whether the fit is worth having without a prompt.
+    optional: bool
+    seed: int
+
+    def cost(self, labels: Labels) -> Cost:
+        batch = min(scaled(self.settings, allowance=0).batch_size, len(labels))
+        least = make_optimiser(self.settings).points * batch
+        return Cost("a prompt", passes=1, least=least, wanted=DEFAULT_TRAINING, optional=self.optional)
+
+    def run(self, candidate: Candidate, allowance: Allowance, journal: Journal) -> Candidate:
+        training, clean = candidate.training, candidate.scored
+        assert clean is not None
+        prompt, context = self._new_prompt(training, allowance.layer.provider.info.device)
+        splits = self._split(training)
+        # On a GPU, hashing each image would cost more than scoring it.
+        replayable = journal.folder is not None and allowance.layer.provider.info.device == "cpu"
+
+        def trials_through(scored: ScoredPass) -> Trials:
+            objective = (
+                FixedObjective(scored.mapping.readout)
+                if scored.mapping
+                else LinearObjective(scored.scores, training.labels, splits.learn)
+            )
+            return Trials(training, context, splits, scored, objective, allowance, replayable)
+
+        trials = trials_through(clean)
+        assigned = clean.mapping not in (None, clean.zero_shot)
+        if self.settings.label_choice == "prompted" and assigned and 2 * len(training) <= allowance.left:
+            trials.freeze(prompt)
+            with suppress(CapReached):
+                clean = self.reader.reassign(
+                    training, clean, trials.scores(prompt, torch.arange(len(training)))
+                )
+                candidate, trials = adopt(candidate, clean), trials_through(clean)
+
+        progress = Training(prompt, trials, self.settings, self.seed, journal.folder, journal.on_loss).run(
+            self.openings
+        )
+        speed = progress.used / progress.seconds if progress.seconds else candidate.log.images_per_second
+        candidate = replace(candidate, log=TrainingLog(progress.step, speed, progress.history))
+        if progress.stopped == "cap":
+            candidate = candidate.noting(
+                "Retries used up the cap before training ended. A higher cap continues this run."
+            )
+        elif progress.stopped == "converged":
+            candidate = candidate.noting("Training stopped early: more images were no longer helping.")
+        proposed = replace(candidate, prompt=prompt, moves=progress.moves)
+        pixels = apply_prompt(prompt, training.images.pixels, context)
+        result = self._conclude(candidate, proposed, pixels, splits, allowance)
+        prompt.cpu()
+        return result
+
+    def _split(self, training: TrainingSet) -> Splits:
+        return all_learn(training.labels, self.seed)
+
+    def _conclude(
+        self, incumbent: Candidate, proposed: Candidate, pixels: Tensor, splits: Splits, allowance: Allowance
+    ) -> Candidate:
+        try:
+            return self._final_pass(proposed, pixels, splits, allowance)[0]
+        except _Unchecked as error:
+            clean = incumbent.scored
+            assert clean is not None
+            # A label mapping holds under any prompt; a regression on the clean scores does not.
+            kept = adopt(proposed, clean, splits.report) if clean.chosen is clean.mapping else incumbent
+            return kept.noting(str(error), cut_short=True)
+
+    def _final_pass(
+        self, proposed: Candidate, pixels: Tensor, splits: Splits, allowance: Allowance
+    ) -> tuple[Candidate, Tensor]:
+        """`proposed` with a readout for its prompt, and the rows that the provider answered under it."""
+        try:
+            replies, positions, refused = allowance.ask_in_pass(pixels)
+        except CapReached as error:
+            raise _Unchecked(error) from None
+        rows = torch.tensor(positions, dtype=torch.long)
+        training = proposed.training.take(rows)
+        if not training.labels.shots.all():
+            raise _Unchecked(f"The provider refused a whole class under it: {next(iter(refused.values()))}")
+        scored = self.reader.read(training, replies, proposed.scored)
+        return adopt(replace(proposed, training=training), scored, torch.isin(rows, splits.report)), rows
+
+    def _new_prompt(self, training: TrainingSet, device: str) -> tuple[Prompt, Tensor]:
+        """The untrained prompt, and what it is told about each training image."""
+        shape = PromptShape(training.images.pixels.shape[1], training.labels.classes, training.encoder.width)
+        with seeded(self.seed):
+            prompt = make_prompt(self.settings, shape)
+        context = self.brief(prompt, training)
+        return prompt.to(device), context
+
+
+class TryPrompt(LearnPrompt):
+    """Holds images out, stops early, and keeps the prompt only if the judge approves."""
+
+    def cost(self, labels: Labels) -> Cost:
+        if not labels.enough:
+            return Cost("a prompt")
+        return replace(super().cost(labels), least=_LEAST_JUDGED)
+
+    def run(self, candidate: Candidate, allowance: Allowance, journal: Journal) -> Candidate:
+        estimate = candidate.parts["adapter"].estimate
+        if estimate and estimate.accuracy >= _NEARLY_PERFECT:
+            return candidate.noting(
+                "No prompt was learned: without one, nearly every training image is already right."
+            )
+        return super().run(candidate, allowance, journal) if candidate.training.labels.enough else candidate
+
+    def _split(self, training: TrainingSet) -> Splits:
+        return hold_out(training.labels, self.seed)
+
+    def _conclude(
+        self, incumbent: Candidate, proposed: Candidate, pixels: Tensor, splits: Splits, allowance: Allowance
+    ) -> Candidate:
+        if torch.equal(pixels, incumbent.training.images.pixels):
+            return incumbent.noting("No prompt was kept: none that was tried helped.")
+        try:
+            proposed, rows = self._final_pass(proposed, pixels, splits, allowance)
+        except _Unchecked as error:
+            return incumbent.noting(str(error), cut_short=True)
+        before, after = incumbent.classifier.cross_validated, proposed.classifier.cross_validated
+        if before is None or after is None:
+            return incumbent.noting("No prompt was kept: the provider refused too many images under it.")
+        before, judge = before[rows], proposed.training.judge
+        checks, chose = torch.isin(rows, splits.check), ~torch.isin(rows, splits.report)
+        # The checking images alone are too few to be sure by, and the others have seen every candidate.
+        if judge.on(checks).prefers(after[checks], before[checks]) and judge.on(chose).prefers(
+            after[chose], before[chose], risk=BEYOND_SEARCH
+        ):
+            return proposed
+        return incumbent.noting(
+            f"No prompt was kept: it did not clearly help, with {len(splits.check)} training images held out."
+        )
+
+
+class _Unchecked(Exception):
+    def __init__(self, cause: object) -> None:
+        super().__init__(f"The prompt could not be checked. {cause}")

@@ -1,0 +1,1 @@
+"""Learning a prompt from the provider's scores: large trials first, then gradient steps."""
