@@ -11,6 +11,7 @@ from . import options as shared
 
 #: A wider confusion matrix does not fit a terminal; --json always has it.
 _MOST_COLUMNS = 12
+_BAR_WIDTH = 25
 
 
 @click.command("evaluate")
@@ -71,4 +72,37 @@ def _print_results(results: dict[str, Any]) -> None:
         )
     else:
         click.echo("The confusion matrix is too wide to print; --json has it.")
+    _print_confidence(results)
     click.echo(f"Sent {results['images_sent']:,} images for {dollars(results['cost_usd'])}.")
+
+
+def _print_confidence(results: dict[str, Any]) -> None:
+    from .display import print_table
+
+    click.echo("A higher --abstain-below makes `bbadapt predict` answer fewer images:")
+    print_table(
+        ["Threshold", "Images answered", "Coverage", "Accuracy on those"],
+        (
+            [f"{row['threshold']:g}", f"{row['images']:,}", *map(percent, (row["coverage"], row["accuracy"]))]
+            for row in results["coverage"]
+        ),
+    )
+    click.echo("Confidence is reliable where the bar of accuracy (#) ends at the mean confidence (|):")
+    print_table(
+        ["Confidence", "Images", "Mean", "Accuracy", "0%".ljust(_BAR_WIDTH - 3) + "100%"],
+        (
+            [
+                f"{row['low']:.1f} to {row['high']:.1f}",
+                f"{row['images']:,}",
+                percent(row["confidence"]),
+                percent(row["accuracy"]),
+                _bar(row["accuracy"], mark=row["confidence"]),
+            ]
+            for row in results["reliability"]
+        ),
+    )
+
+
+def _bar(share: float, mark: float) -> str:
+    bar, place = ("#" * round(share * _BAR_WIDTH)).ljust(_BAR_WIDTH, "."), round(mark * _BAR_WIDTH)
+    return f"{bar[:place]}|{bar[place:]}"

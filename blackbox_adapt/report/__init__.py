@@ -10,7 +10,7 @@ from ..adapter import Adapter
 from ..core.paths import write_atomically
 from ..core.wording import PART_NAMES, dollars, percent
 from ..data import LabelledImages
-from .chart import learning_curve
+from .chart import coverage_curve, learning_curve, reliability_plot
 from .confusion import confusion
 from .pictures import examples, mistakes
 
@@ -30,6 +30,8 @@ def write_report(
         loss=learning_curve(adapter.history, "loss", results.price_usd),
         held_out=learning_curve(adapter.history, "held_out_loss", results.price_usd),
         examples=examples(adapter, images) if manifest.prompt_kept else [],
+        coverage=test and coverage_curve(test.coverage),
+        reliability=test and reliability_plot(test.reliability),
         confusion=test and confusion(test.confusion_matrix(), adapter.classes),
         mistakes=None if logits is None else mistakes(images, logits),
         command=command,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.metrics import ConfidenceBin, Coverage, wilson_interval
 from ..core.wording import dollars
 
 _BLUE, _GREY = "#1e64c8", "#566074"
@@ -46,4 +47,27 @@ def learning_curve(history: Sequence[dict[str, Any]], column: str, price: float 
         )
         top.xaxis.set_major_formatter(lambda usd, _: dollars(usd))
         top.tick_params(colors=_GREY, labelsize=9)
+    return plot.uri()
+
+
+def coverage_curve(rows: Sequence[Coverage]) -> str:
+    """Accuracy against the share of images that are answered, with a point for each threshold."""
+    points = [(100 * row.coverage, 100 * row.accuracy) for row in rows if row.accuracy is not None]
+    plot = Plot()
+    plot.axes.plot(*zip(*points, strict=True), color=_BLUE, marker="o", markersize=4, clip_on=False)
+    lowest = min(accuracy for _, accuracy in points)
+    plot.axes.set(xlim=(0, 100), ylim=(max(0, lowest - 2 - (100 - lowest) / 10), 100))
+    plot.axes.set(xlabel="Images answered (%)", ylabel="Accuracy on those (%)")
+    return plot.uri()
+
+
+def reliability_plot(bins: Sequence[ConfidenceBin]) -> str:
+    """Accuracy against confidence. The intervals show which gaps are only those of a small bin."""
+    confidence, accuracy = 100 * np.array([(each.confidence, each.accuracy) for each in bins]).T
+    ends = 100 * np.array([wilson_interval(round(each.accuracy * each.images), each.images) for each in bins])
+    plot = Plot()
+    plot.axes.plot([0, 100], [0, 100], color=_GREY, linestyle="--", linewidth=1)
+    plot.axes.vlines(confidence, *ends.T, color=_BLUE, alpha=0.4)
+    plot.axes.plot(confidence, accuracy, "o", color=_BLUE, markersize=4, clip_on=False)
+    plot.axes.set(xlim=(0, 100), ylim=(0, 100), xlabel="Confidence (%)", ylabel="Accuracy (%)")
     return plot.uri()

@@ -82,7 +82,7 @@ def test_a_fit_writes_every_section_and_sends_nothing_for_it(tmp_path):
     page.assert_inert()
     assert sum(provider.sent) == results["images_sent"] + results["test_images_sent"]
     assert f"{results['accuracy']:.1%} on 30 test images" in page.text
-    for words in ("Zero-shot", "images and dollars", "Prompted", "Rows are true", "taken for"):
+    for words in ("Zero-shot", "images and dollars", "Prompted", "Rows are true", "taken for", "Coverage"):
         assert words in page.text
     (curve,) = (image["src"] for image in page.named("img") if image["alt"] == "Training loss")
     assert "$0.20" in base64.b64decode(curve.partition(",")[2]).decode()
