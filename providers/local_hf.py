@@ -1,9 +1,9 @@
-"""`local-hf`: any transformers image classifier, optionally cut down to what a cloud service would return."""
+"""`local-hf`: a transformers or timm image classifier, optionally cut down as a cloud service would be."""
 
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
@@ -19,10 +19,11 @@ class ClassifierOptions(LocalOptions):
     model: str = Field("microsoft/resnet-50", description="A Hugging Face name or a folder.")
     top_k: int | None = Field(None, ge=1, description="Reply with only the best labels.")
     decimals: int | None = Field(None, ge=0, le=10, description="Round the scores.")
+    check_pixels: bool = Field(True, description="Match the model's own processor, not only its settings.")
 
 
 class LocalClassifier(Provider):
-    """Any transformers image classifier, run on this machine."""
+    """Any transformers or timm image classifier, run on this machine."""
 
     Options = ClassifierOptions
 
@@ -31,22 +32,30 @@ class LocalClassifier(Provider):
 
         from blackbox_adapt.core.pretrained import Checkpoint
 
+        from .local_input import corrected_input
         from .local_runner import Runner, Tower
 
         checkpoint = Checkpoint.find(options.model, options.revision)
         model = checkpoint.load_model(AutoModelForImageClassification)
         tower = Tower([model], lambda images: model(pixel_values=images).logits)
-        self._run = Runner(tower, checkpoint.model_input(), checkpoint, options)
+        configured = checkpoint.model_input()
+        corrected = corrected_input(checkpoint, configured) if options.check_pixels else None
+        self._run = Runner(tower, corrected or configured, checkpoint, options)
         self._options = options
-        self._independent = model.config.problem_type == "multi_label_classification"
+        one_logit = model.config.num_labels == 1
+        self._independent = one_logit or model.config.problem_type == "multi_label_classification"
         names = [model.config.id2label[index] for index in range(model.config.num_labels)]
         # ImageNet has two classes called "crane".
         uses = Counter(names)
         self._labels = [name if uses[name] == 1 else f"{name} ({index})" for index, name in enumerate(names)]
-        cut = {"top_k": options.top_k, "decimals": options.decimals}
+        identity: dict[str, Any] = {"top_k": options.top_k, "decimals": options.decimals}
+        if corrected:
+            identity["pixels"] = "processor"
         self._whole = options.top_k is None and options.decimals is None
+        if one_logit and not self._whole:
+            identity["scores"] = "sigmoid"
         kind = "logits" if self._whole else "confidences" if self._independent else "probabilities"
-        self.info = self._run.info(cut, kind=kind, labels=self._labels)
+        self.info = self._run.info(identity, kind=kind, labels=self._labels)
 
     def expect(self, images: int) -> None:
         self._run.compiler.expect(images)

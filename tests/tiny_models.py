@@ -33,9 +33,9 @@ def save_clip(folder, family="CLIP", **tower):
     tokenizer.post_processor = processors.TemplateProcessing(
         single="<start> $A <end>", special_tokens=[("<start>", 2), ("<end>", 3)]
     )
-    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<pad>").save_pretrained(
-        folder
-    )
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, pad_token="<pad>", unk_token="<unk>"
+    ).save_pretrained(folder)
     sizes = {
         "CLIP": {"size": {"shortest_edge": 32}, "crop_size": {"height": 32, "width": 32}},
         "Siglip": {"size": {"height": 32, "width": 32}},
@@ -58,3 +58,32 @@ def save_classifier(folder, labels=20):
     )
     model = transformers.ResNetForImageClassification(config)
     return _save(folder, model, "ViTImageProcessor", size={"height": 32, "width": 32})
+
+
+_SQUARE = {"size": {"height": 32, "width": 32}}
+_CROPPED = {"size": {"shortest_edge": 32}, "crop_size": {"height": 32, "width": 32}}
+_STAGES = {"depths": [1, 1], "num_heads": [1, 1], "num_query_pool": 1, "masked_unit_attention": [True, False]}
+#: The model's settings, its processor, and the processor's settings.
+_ARCHITECTURES = {
+    "MobileViT": (
+        {"image_size": 32, "hidden_sizes": [8] * 3, "neck_hidden_sizes": [8] * 7},
+        "MobileViT",
+        _CROPPED,
+    ),
+    "EfficientNet": (
+        {"image_size": 32, "width_coefficient": 0.1, "depth_coefficient": 0.1, "hidden_dim": 128},
+        "EfficientNet",
+        _SQUARE,
+    ),
+    "Hiera": ({"image_size": [32, 32], "embed_dim": 8, **_STAGES}, "Bit", _CROPPED),
+    "PvtV2": ({"image_size": [32, 32], "hidden_sizes": [8, 8, 10, 16], "depths": [1] * 4}, "Pvt", _SQUARE),
+}
+
+
+def save_architecture(folder, family):
+    """A classifier whose size or pixels are described in an unusual way."""
+    torch.manual_seed(0)
+    settings, processor, sizes = _ARCHITECTURES[family]
+    config = getattr(transformers, f"{family}Config")(**settings)
+    model = getattr(transformers, f"{family}ForImageClassification")(config)
+    return _save(folder, model, f"{processor}ImageProcessor", **sizes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -59,16 +60,16 @@ class ModelInput(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, size: int, mean: Any, std: Any) -> None:
+    def __init__(self, size: int, mean: Any, std: Any, *, bgr: bool = False) -> None:
         super().__init__()
-        self.size = size
+        self.size, self.bgr = size, bgr
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(-1, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         if images.shape[-2:] != (self.size, self.size):
             images = F.interpolate(images, size=(self.size, self.size), mode="bilinear", antialias=True)
-        return (images - self.mean) / self.std
+        return ((images.flip(1) if self.bgr else images) - self.mean) / self.std
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,8 @@ class Checkpoint:
         """The checkpoint's own normalisation, at its own size unless `size` is given."""
         from transformers import ImageProcessingMixin
 
+        if timm := getattr(self.config, "pretrained_cfg", None):
+            return ModelInput(size or timm["input_size"][-1], timm["mean"], timm["std"])
         with _loading(self.name):
             saved, _ = ImageProcessingMixin.get_image_processor_dict(self.name, revision=self.revision)
         vision = getattr(self.config, "vision_config", self.config)
@@ -124,6 +127,8 @@ class Checkpoint:
         )
         if isinstance(side, dict):
             side = side.get("height") or side["shortest_edge"]
+        elif not isinstance(side, int):
+            side = side[0]
         if not saved.get("do_normalize", True):
             return ModelInput(side, 0.0, 1.0)
         return ModelInput(side, saved.get("image_mean", 0.5), saved.get("image_std", 0.5))
@@ -142,6 +147,13 @@ def _loading(name: str) -> Iterator[None]:
     except UsageError:
         raise
     except Exception as error:
+        if isinstance(error, ImportError) and re.search(
+            "timm|torchvision", f"{error} {error.__cause__}", re.I
+        ):
+            raise UsageError(
+                f"Model {name!r} needs the `timm` extra: run `pip install timm`. It installs torchvision, "
+                "which must come from the same place as torch."
+            ) from error
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise UsageError(
             f"Cannot load model {name!r}: give a Hugging Face name that you can reach, or a folder. ({cause})"
