@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from pydantic import Field
@@ -36,9 +36,12 @@ class LocalClip(Provider):
 
     def with_texts(self, texts: Sequence[str]) -> LocalClip:
         bound = copy.copy(self)
-        bound._texts = self._model.embed_texts(texts)
+        bound._texts = self._model.texts.embed(texts)
         bound.info = self._model.runner.info({"texts": list(texts)}, kind="logits", labels=tuple(texts))
         return bound
+
+    def check_classes(self, texts: Mapping[str, str]) -> None:
+        self._model.texts.check(texts)
 
     def expect(self, images: int) -> None:
         self._model.runner.compiler.expect(images)

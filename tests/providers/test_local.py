@@ -1,14 +1,19 @@
+import json
 from functools import partial
+from importlib.util import find_spec
 
 import pytest
 import torch
 import transformers
+from PIL import Image
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from blackbox_adapt import BbadaptError, fit, load_provider
+from blackbox_adapt.core.pixels import to_float
 from blackbox_adapt.core.pretrained import cpu_has
+from blackbox_adapt.core.resize import Resize
 from blackbox_adapt.testing import check_provider
-from tests.tiny_models import save_classifier, save_clip, save_vit
+from tests.tiny_models import save_architecture, save_classifier, save_clip, save_vit
 from tests.toys import as_tensor, colour_images
 
 IMAGES = as_tensor(colour_images(2, noise=0.2)[0])
@@ -50,6 +55,79 @@ def test_classifier_gives_transformers_own_logits_or_a_cut_of_them(tmp_path):
     }
     assert cut.predict(IMAGES)[0] == wanted
     assert cut.info.identity != whole.info.identity
+
+
+@pytest.mark.parametrize(
+    ("family", "corrected"), [("MobileViT", True), ("EfficientNet", True), ("Hiera", False), ("PvtV2", False)]
+)
+def test_a_classifier_is_given_the_pixels_of_its_own_processor(tmp_path, family, corrected):
+    folder = save_architecture(tmp_path, family)
+    provider = load_provider("local-hf", model=folder, device="cpu")
+    expected = processed(folder)["pixel_values"]
+    torch.testing.assert_close(provider._run.model_input(to_float(IMAGES)), expected, atol=1e-4, rtol=0)
+    with torch.no_grad():
+        logits = transformers.AutoModelForImageClassification.from_pretrained(folder)(expected).logits
+    torch.testing.assert_close(provider.predict(IMAGES), logits, atol=1e-4, rtol=1e-3)
+    # Replies to the wrong pixels are not reused, and all others are.
+    unchecked = load_provider("local-hf", model=folder, device="cpu", check_pixels=False)
+    assert (provider.info.identity != unchecked.info.identity) == corrected
+
+
+def test_one_logit_is_the_log_odds_of_its_label(tmp_path):
+    folder = save_classifier(tmp_path, labels=1)
+    expected = load_provider("local-hf", model=folder).predict(IMAGES).sigmoid()[:, 0].tolist()
+    cut = load_provider("local-hf", model=folder, top_k=1)
+    assert [reply["LABEL_0"] for reply in cut.predict(IMAGES)] == pytest.approx(expected)
+    assert cut.info.kind == "confidences"
+
+
+@pytest.mark.skipif(not find_spec("timm"), reason="needs the timm extra")
+def test_a_timm_checkpoint_gives_timms_own_logits(tmp_path):
+    import timm
+
+    name = "timm/resnet18.a1_in1k"
+    model = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model) | {"crop_pct": 1.0})
+    images = Resize(224)(IMAGES)
+    with torch.no_grad():
+        expected = model(torch.stack([transform(Image.fromarray(image)) for image in images.numpy()]))
+    provider = load_provider("local-hf", model=name, device="cpu", precision="float32")
+    torch.testing.assert_close(provider.predict(images), expected, atol=1e-3, rtol=0)
+    assert provider.info.labels[1].startswith("goldfish")
+    assert "pixels" not in provider.info.identity
+
+
+@pytest.mark.skipif(bool(find_spec("timm")), reason="timm is installed")
+@pytest.mark.parametrize("names", [{}, {"label_names": ["cat", "dog"]}])
+def test_a_timm_checkpoint_without_timm_names_the_extra(tmp_path, names):
+    save_classifier(tmp_path)
+    config = {"architecture": "resnet18", "num_classes": 2, "pretrained_cfg": {"input_size": [3, 32, 32]}}
+    (tmp_path / "config.json").write_text(json.dumps(config | names))
+    with pytest.raises(BbadaptError, match="`timm` extra"):
+        load_provider("local-hf", model=str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("texts", "cause"),
+    [
+        (["x" * 50 + " apple", "x" * 50 + " plum"], "first 48 tokens"),
+        (["a 猫", "a 犬"], "does not know"),
+        (["Apple", "apple"], "such as case"),
+    ],
+)
+def test_classes_whose_texts_become_the_same_tokens_are_refused(tmp_path, texts, cause):
+    provider = load_provider("local-clip", model=save_clip(tmp_path, "Siglip"))
+    with pytest.raises(BbadaptError, match=f"classes 'one', 'two' share the text.*{cause}"):
+        provider.check_classes({"one": texts[0], "other": "a pear", "two": texts[1]})
+
+
+def test_a_text_that_loses_something_is_noted(tmp_path, caplog):
+    provider = load_provider("local-clip", model=save_clip(tmp_path))
+    provider.check_classes({"fits": "x" * 46, "long": "y" * 47, "cat": "a 猫"})
+    assert [message.split(" the model")[0] for message in caplog.messages] == [
+        "The text for 'long' is cut short:",
+        "The text for 'cat' has characters that",
+    ]
 
 
 @pytest.mark.skipif(not cpu_has("avx512_vnni", "avx_vnni"), reason="needs VNNI")
