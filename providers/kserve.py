@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import struct
+import logging
+import threading
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from urllib.parse import quote
 
 from pydantic import Field, PositiveFloat, model_validator
-from pydantic_core import to_json
 
-from blackbox_adapt.provider import Provider, Reply
+from blackbox_adapt.errors import ProviderError, TransientError
+from blackbox_adapt.provider import Errand, ImageReply, Provider, Reply
 
-from .encoding import png, png_base64
 from .endpoint import Endpoint, EndpointOptions, read_json, unexpected
 from .formats import ModelOptions
+from .kserve_model import Signature, signature
+from .kserve_tensors import read_tensor, write_request
 from .remote import FromList
 from .urls import Url, join
 
@@ -22,32 +25,37 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _JSON_LENGTH = "Inference-Header-Content-Length"
-_DTYPES = {"FP16": "<f2", "FP32": "<f4", "FP64": "<f8", "UINT8": "u1"}
 
 
 class KServeOptions(EndpointOptions, ModelOptions):
     url: Url = Field(description="The server's base URL, without /v2.")
     model: str = Field(min_length=1, description="The model's name.")
     version: str | None = Field(None, description="The model version to call.")
-    input: str = Field("input", description="The input tensor's name.")
+    input: str = Field("input", description="The input's name, if the metadata lacks it.")
     output: str | None = Field(None, description="The tensor of scores, if there are several outputs.")
-    datatype: Literal["FP32", "FP16", "UINT8", "BYTES"] = Field("FP32", description="BYTES sends PNG files.")
-    layout: Literal["NCHW", "NHWC"] = Field("NCHW", description="The order of the input's axes.")
+    datatype: Literal["FP32", "FP16", "UINT8", "BYTES"] = Field(
+        "FP32", description="If the metadata lacks it; BYTES sends PNG files."
+    )
+    layout: Literal["NCHW", "NHWC"] = Field(
+        "NCHW", description="The input's axes, if the metadata lacks them."
+    )
     mean: Annotated[tuple[float, float, float], FromList] = Field(
         (0, 0, 0), description="Floats are (pixel / 255 - mean) / std."
     )
     std: Annotated[tuple[PositiveFloat, PositiveFloat, PositiveFloat], FromList] = Field(
         (1, 1, 1), description="See `mean`."
     )
-    binary: bool = Field(False, description="Use binary tensors: far faster, but not in MLServer.")
+    binary: bool | None = Field(
+        None, description="Use binary tensors, which are far faster; unset, on Triton."
+    )
     kind: Literal["logits", "probabilities", "confidences"] = Field(
         "logits", description="What the scores are."
     )
-    batch: int = Field(8, ge=1, description="Images in one request; at most the model's max_batch_size.")
+    batch: int = Field(8, ge=1, description="The most images in one request.")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.datatype == "FP16" and not self.binary:
+        if self.datatype == "FP16" and self.binary is False:
             raise ValueError("datatype FP16 needs binary=true")
         if not self.datatype.startswith("FP") and {"mean", "std"} & self.model_fields_set:
             raise ValueError("`mean` and `std` apply only to FP32 and FP16")
@@ -62,17 +70,74 @@ class KServe(Provider):
     def __init__(self, options: KServeOptions) -> None:
         self._options = options
         route = ["v2", "models", options.model, *(["versions", options.version] if options.version else [])]
-        url = join(options.url, "/".join(quote(part, safe="") for part in [*route, "infer"]))
-        self._endpoint = Endpoint(url, options, options.key())
+        self._model_url = join(options.url, "/".join(quote(part, safe="") for part in route))
+        self._endpoint = Endpoint(join(self._model_url, "infer"), options, options.key())
         self.secrets = self._endpoint.secrets
         tensors = options.model_dump(include={"input", "output", "datatype", "layout"})
         scaling = {"mean": list(map(float, options.mean)), "std": list(map(float, options.std))}
         identity = {"provider": "kserve", **self._endpoint.identity, **tensors, **scaling}
         self.info = options.info(identity, self._endpoint.host)
+        self._lock = threading.Lock()
+        self._signature: Signature | None = None
+
+    def errands(self, *, fresh: bool = False) -> Sequence[Errand]:
+        def run() -> None:
+            self._read_metadata()
+
+        return [Errand(run)] if self._signature is None else []
 
     def predict(self, images: Tensor) -> Reply:
-        header, tensor = self._request(images)
-        if self._options.binary:
+        model = self._read_metadata()
+        if len(images) <= model.batch:
+            return Reply(*self._infer(model, images))
+        # The plan was made before the metadata was read. A part that fails must not cost the others.
+        rows: list[ImageReply] = []
+        version = None
+        for part in images.split(model.batch):
+            try:
+                scores, version = self._infer(model, part)
+                rows += scores.tolist()
+            except ProviderError as error:
+                if len(part) > 1 and not isinstance(error, TransientError):
+                    raise
+                rows += [error] * len(part)
+        return Reply(rows, version)
+
+    def _read_metadata(self) -> Signature:
+        with self._lock:
+            if self._signature is None:
+                model, server = self._get(self._model_url), self._get(join(self._options.url, "v2"))
+                try:
+                    has_config = "model_configuration" in (server.get("extensions") or ())
+                    config = self._get(join(self._model_url, "config")) if has_config else {}
+                    found = signature(self._options, model, server, int(config.get("max_batch_size", 0)))
+                except (TypeError, LookupError, AttributeError):
+                    raise unexpected(model, "a model's metadata", self.secrets) from None
+                if set(found.size) - {-1, self.info.image_size}:
+                    logging.getLogger("blackbox_adapt").warning(
+                        "The model takes images of %s x %s pixels, and others are resized to that as they "
+                        "are sent. Set -o image_size to lose no detail, and to have exports give that size.",
+                        *reversed(found.size),
+                    )
+                self._signature = found
+            return self._signature
+
+    def _get(self, url: str) -> dict[str, Any]:
+        """Nothing if it is refused: a gateway may expose only the route that infers."""
+        try:
+            found = read_json(self._endpoint.get(url).content, self.info.host, self.secrets)
+        except TransientError:
+            raise
+        except ProviderError:
+            return {}
+        return found if isinstance(found, dict) else {}
+
+    def _infer(self, model: Signature, images: Tensor) -> tuple[ndarray, str | None]:
+        count = len(images)
+        if model.fixed_batch:
+            images = images[[min(index, count - 1) for index in range(model.batch)]]
+        header, tensor = write_request(model, images)
+        if model.binary:
             length = {_JSON_LENGTH: str(len(header))}
             response = self._endpoint.post(header + tensor, "application/octet-stream", length)
         else:
@@ -81,61 +146,15 @@ class KServe(Provider):
         split = int(declared) if declared.isdecimal() else len(body)
         reply = read_json(body[:split], self.info.host, self.secrets)
         try:
-            scores = self._scores(reply["outputs"], body[split:])
+            scores = read_tensor(reply["outputs"], model.output, body[split:])
+            # One image's scores may come without a batch axis.
+            scores = scores.reshape(
+                1 if not model.batched or (count == 1 and scores.ndim == 1) else len(scores), -1
+            )
         except (TypeError, LookupError, ValueError, AttributeError):
             wanted = "one tensor of scores (choose among several with the option `output`)"
             raise unexpected(reply, wanted, self.secrets) from None
+        if len(scores) != len(images):
+            raise unexpected(reply, f"scores for {len(images)} images", self.secrets)
         version = reply.get("model_version")
-        return Reply(scores, str(version) if version else None)
-
-    def _request(self, images: Tensor) -> tuple[bytes, bytes]:
-        """The JSON, and the binary tensor that follows it."""
-        options = self._options
-        tensor: dict[str, Any] = {"name": options.input, "datatype": options.datatype, "shape": [len(images)]}
-        request: dict[str, Any] = {"inputs": [tensor]}
-        raw = b""
-        if options.datatype != "BYTES":
-            pixels = self._pixels(images)
-            tensor["shape"] = pixels.shape
-            if options.binary:
-                raw = pixels.tobytes()
-            else:
-                tensor["data"] = pixels.ravel().tolist()
-        elif options.binary:
-            raw = b"".join(struct.pack("<I", len(file)) + file for file in map(png, images))
-        else:
-            tensor["data"] = [png_base64(image) for image in images]
-        if options.output:
-            # KServe ignores `binary_data_output` once outputs are named.
-            wish = {"parameters": {"binary_data": True}} if options.binary else {}
-            request["outputs"] = [{"name": options.output, **wish}]
-        if options.binary:
-            tensor["parameters"] = {"binary_data_size": len(raw)}
-            request["parameters"] = {"binary_data_output": True}
-        # Several times faster than `json` on a million floats.
-        return to_json(request), raw
-
-    def _pixels(self, images: Tensor) -> ndarray:
-        import numpy as np
-
-        options = self._options
-        pixels = images.cpu().numpy()
-        if options.datatype != "UINT8":
-            mean, std = np.array([options.mean, options.std], np.float32)
-            pixels = (pixels / np.float32(255) - mean) / std
-        if options.layout == "NCHW":
-            pixels = pixels.transpose(0, 3, 1, 2)
-        return np.ascontiguousarray(pixels, _DTYPES[options.datatype])
-
-    def _scores(self, outputs: list[dict[str, Any]], raw: bytes) -> ndarray:
-        import numpy as np
-
-        sizes = [(output.get("parameters") or {}).get("binary_data_size") or 0 for output in outputs]
-        (index,) = (i for i, output in enumerate(outputs) if self._options.output in (None, output["name"]))
-        output, start = outputs[index], sum(sizes[:index])
-        if sizes[index]:
-            values = np.frombuffer(raw[start : start + sizes[index]], _DTYPES[output["datatype"]])
-        else:
-            values = np.asarray(output["data"])
-        scores = np.atleast_2d(values.astype(np.float64).reshape(output["shape"]))
-        return scores.reshape(len(scores), -1)
+        return scores[:count], str(version) if version else None

@@ -23,14 +23,18 @@ class Resize(nn.Module):
         self.size = size
 
     def forward(self, images: Tensor) -> Tensor:
-        # A traced graph cannot loop over a length that it does not know, so it takes the whole matrix.
-        stretch = _stretch_whole if torch.compiler.is_compiling() else _stretch_in_bands
-        for _ in range(2):
-            images = stretch(images, self.size).transpose(1, 2)
-        return images.contiguous()
+        return stretch(images, self.size, self.size)
 
     def extra_repr(self) -> str:
         return f"size={self.size}"
+
+
+def stretch(images: Tensor, height: int, width: int) -> Tensor:
+    # A traced graph cannot loop over a length that it does not know, so it takes the whole matrix.
+    rows = _stretch_whole if torch.compiler.is_compiling() else _stretch_in_bands
+    for size in (height, width):
+        images = rows(images, size).transpose(1, 2)
+    return images.contiguous()
 
 
 def _weights(targets: Tensor, sources: Tensor, length: Tensor, size: int) -> Tensor:

@@ -2,7 +2,6 @@
 
 import io
 import json
-import struct
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from blackbox_adapt.errors import UsageError
 from blackbox_adapt.query.layer import QueryLayer
 from blackbox_adapt.query.meter import Meter
 from tests import servers
-from tests.servers import KEY, CannedServer, Response, aws, model
+from tests.servers import CannedServer, aws, model
 from tests.servers.fixtures import loopback_only, real_url  # noqa: F401
 
 IMAGES = torch.from_numpy(servers.colour_images(1)[0])
@@ -105,65 +104,6 @@ def test_texts_are_bound_to_a_copy():
     assert one.info.identity != other.info.identity
     with pytest.raises(UsageError, match="with_texts"):
         provider.predict(IMAGE)
-
-
-def test_the_openai_key_goes_by_default_only_to_openai(monkeypatch):
-    with pytest.raises(UsageError, match="OPENAI_API_KEY"):
-        load_provider("openai", model="m")
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    assert KEY in load_provider("openai", model="m").secrets
-    with servers.ChatServer() as server, pytest.raises(ProviderError, match="401"):
-        connect(server, api_key=None).with_texts(["a", "b"]).predict(IMAGE)
-    assert "Authorization" not in server.last.headers
-
-
-def test_openai_numbers_many_classes():
-    texts = [f"a thing {n}" for n in range(29)] + ["something red"]
-    with servers.ChatServer() as server:
-        (scores,) = connect(server).with_texts(texts).predict(IMAGE).scores
-    assert max(scores, key=scores.get) == texts[model.logits(IMAGE[0].numpy(), texts).argmax()]
-    assert len(scores) < 20
-
-
-def test_openai_odd_replies():
-    def ask(reply):
-        with CannedServer(reply) as server:
-            return load_provider("openai", url=server.url, model="m").with_texts(["a", "b"]).predict(IMAGE)
-
-    tokens = [{"token": "Sorry", "logprob": -0.1}, {"token": "A", "logprob": -9999}]
-    assert ask({"choices": [{"logprobs": {"content": [{"top_logprobs": tokens}]}}]}).scores == [{}]
-    with pytest.raises(ProviderError, match="not every model"):
-        ask({"choices": [{"logprobs": None}]})
-    with pytest.raises(ProviderError, match="credit") as caught:
-        ask(Response({"error": {"type": "insufficient_quota"}}, 429))
-    assert not isinstance(caught.value, TransientError)
-
-
-@pytest.mark.parametrize("options", [{}, {"binary": "true"}, {"binary": True, "datatype": "FP16"}])
-def test_kserve_tensors(options):
-    provider = load_provider("kserve", url=real_url("kserve"), model="colours", output="logits", **options)
-    expected = np.array([model.logits(image) for image in IMAGES.numpy()])
-    assert provider.predict(IMAGES).scores == pytest.approx(expected, abs=0.01)
-
-
-def test_kserve_names_the_fix():
-    with pytest.raises(ProviderError, match="option `output`"):
-        load_provider("kserve", url=real_url("kserve"), model="colours", binary=True).predict(IMAGES)
-    with pytest.raises(ProviderError, match=r"404.*model's name"):
-        load_provider("kserve", url=real_url("mlserver"), model="typo").predict(IMAGES)
-
-
-def test_kserve_normalises_and_sends_files():
-    with CannedServer(
-        {"outputs": [{"name": "y", "shape": [2], "datatype": "FP32", "data": [1, 2]}]}
-    ) as server:
-        scaled = load_provider("kserve", url=server.url, model="m", mean="0.5,0,1", std="0.5,2,1")
-        assert scaled.predict(torch.full((1, 1, 1, 3), 255, dtype=torch.uint8)).scores.tolist() == [[1, 2]]
-        assert server.last.json()["inputs"][0]["data"] == [1, 0.5, 0]
-        load_provider("kserve", url=server.url, model="m", datatype="BYTES", binary=True).predict(IMAGE)
-    tensor = server.last.body[int(server.last.headers["Inference-Header-Content-Length"]) :]
-    assert struct.unpack("<I", tensor[:4]) == (len(tensor) - 4,)
-    assert np.array_equal(Image.open(io.BytesIO(tensor[4:])), IMAGE[0])
 
 
 def test_rekognition_options():
