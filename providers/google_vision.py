@@ -11,6 +11,7 @@ from blackbox_adapt.errors import ProviderError, TransientError, UsageError
 from blackbox_adapt.provider import ImageReply, Provider, ProviderInfo
 
 from .encoding import by_label, check_size, png
+from .google_login import is_google, login_errors
 from .remote import KeyOptions, concurrency_field, missing_extra
 from .urls import PlainUrl, host_of
 
@@ -23,9 +24,7 @@ _TRANSIENT_CODES = (4, 8, 13, 14)
 
 class GoogleOptions(KeyOptions):
     concurrency: int = concurrency_field(16)
-    endpoint_url: PlainUrl = Field(
-        "https://vision.googleapis.com", description="The API's address, or a region's."
-    )
+    endpoint_url: PlainUrl = Field("https://vision.googleapis.com", description="The API's address.")
     model: Literal["builtin/stable", "builtin/latest"] = Field(
         "builtin/stable", description="Google updates both without notice."
     )
@@ -58,6 +57,7 @@ class GoogleVision(Provider):
         self.info = ProviderInfo(
             identity={"provider": "google-vision", "host": host, **self._feature},
             kind="confidences",
+            image_size=640,  # Google recommends 640 x 480 or more for labels.
             max_size=8660,  # 75 megapixels.
             max_batch=16,
             max_request_bytes=7_000_000,  # A request may be 10 MB, and base64 adds a third.
@@ -68,24 +68,17 @@ class GoogleVision(Provider):
         )
 
     def predict(self, images: Tensor) -> list[ImageReply]:
-        from google.auth import exceptions
         from google.protobuf.json_format import ParseError
 
         files = [png(image) for image in images]
         check_size(sum(map(len, files)), self.info.max_request_bytes)
         items = [{"image": {"content": file}, "features": [self._feature]} for file in files]
         try:
-            # Without `retry=None` the SDK resends for ten minutes.
-            reply = self._connect().batch_annotate_images(
-                requests=items, retry=None, timeout=self._options.timeout
-            )
-        except exceptions.GoogleAuthError as error:
-            if error.retryable or isinstance(error, exceptions.TransportError):
-                raise TransientError(f"Google credentials could not be renewed: {error}") from None
-            raise ProviderError(
-                f"Google credentials are missing or invalid ({error}). "
-                "Run `gcloud auth application-default login`, or pass -o api_key_env=VARIABLE."
-            ) from None
+            with login_errors("-o api_key_env=VARIABLE"):
+                # Without `retry=None` the SDK resends for ten minutes.
+                reply = self._connect().batch_annotate_images(
+                    requests=items, retry=None, timeout=self._options.timeout
+                )
         except (ParseError, UnicodeDecodeError):
             raise ProviderError(
                 f"{self.info.host} answered without labels, perhaps with an HTML page."
@@ -105,8 +98,7 @@ class GoogleVision(Provider):
                 chosen: credentials.Credentials | None = None
                 if self._key:
                     chosen = api_key.Credentials(self._key)
-                elif not (url.startswith("https://") and host_of(url).endswith(".googleapis.com")):
-                    # The default credentials open the whole account, so they go only to Google.
+                elif not is_google(url):
                     chosen = credentials.AnonymousCredentials()
                 client: Any = vision.ImageAnnotatorClient(
                     credentials=chosen, transport="rest", client_options={"api_endpoint": url}

@@ -53,7 +53,7 @@ def test_a_broken_plugin_affects_only_itself(source, tmp_path, monkeypatch):
 
 def test_a_missing_extra_names_the_fix(monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
-    assert providers().output.count("pip install boto3") == 2
+    assert providers().output.count("pip install boto3") == 3
     with pytest.raises(UsageError, match="`aws` extra"):
         load_provider("aws-rekognition")
 

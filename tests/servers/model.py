@@ -25,7 +25,7 @@ LABELS = list(COLOURS)
 CLASSES = {"brick": (190, 80, 60), "moss": (80, 170, 70), "sea": (60, 100, 190)}
 
 
-def _colour(text):
+def colour_of(text):
     """The colour that a text names, or else one that is fixed by the text."""
     for name, colour in COLOURS.items():
         if name in text.split():
@@ -36,7 +36,7 @@ def _colour(text):
 def logits(image, texts=LABELS):
     """For one H x W x 3 image with values from 0 to 255."""
     mean = np.asarray(image, np.float64).mean((0, 1)) / 255
-    return -6 * ((np.array([_colour(text) for text in texts]) - mean) ** 2).sum(1)
+    return -6 * ((np.array([colour_of(text) for text in texts]) - mean) ** 2).sum(1)
 
 
 def probabilities(image, texts=LABELS):
