@@ -15,6 +15,15 @@ class PartScore(BaseModel):
     test: float | None = None
 
 
+class SuspectLabel(BaseModel):
+    """A training image whose `label` may be wrong."""
+
+    name: str
+    label: str
+    looks_like: str
+    chance_wrong: float
+
+
 class FitResults(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -30,6 +39,8 @@ class FitResults(BaseModel):
     prompt_kept: bool
     #: What the prompt does, in words.
     moves: list[str] = []
+    #: Worst first.
+    suspects: list[SuspectLabel] = []
     test: Evaluation | None = None
     images_per_second: float | None
     #: The images that learning asked about, whether they were sent or cached.
@@ -53,5 +64,6 @@ class FitResults(BaseModel):
         return self.model_dump() | {
             "accuracy": self.test and self.test.accuracy,
             "zero_shot_accuracy": zero_shot and zero_shot.test,
+            "suspect_labels": [suspect.name for suspect in self.suspects],
             "test": self.test and self.test.as_json(),
         }

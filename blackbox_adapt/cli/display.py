@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 from rich import box
@@ -13,11 +13,13 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from ..core.wording import dollars
+from ..core.wording import dollars, printable
 
 if TYPE_CHECKING:
     from ..fitting.job import Status
     from ..fitting.plan import Plan
+
+_SUSPECTS_SHOWN = 10
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -31,6 +33,19 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for row in rows:
         table.add_row(*row)
     console().print(table)
+
+
+def print_suspects(suspects: Sequence[dict[str, Any]]) -> None:
+    """Lines rather than a table, which would break a long path in two."""
+    if not suspects:
+        return
+    click.echo("These training labels look wrong, the worst first. The fit used them all as they are.")
+    for each in suspects[:_SUSPECTS_SHOWN]:
+        click.echo(
+            printable(f"  {each['name']} is labelled {each['label']}, but looks like {each['looks_like']}.")
+        )
+    if len(suspects) > _SUSPECTS_SHOWN:
+        click.echo(f"  The report and --json name {len(suspects) - _SUSPECTS_SHOWN:,} more.")
 
 
 def describe_plan(plan: Plan) -> str:

@@ -98,7 +98,7 @@ def _run(job: Job, out: Path, *, fresh: bool, yes: bool) -> Adapter:
 
 
 def _print_results(results: dict[str, Any], notes: list[str], out: Path) -> None:
-    from .display import print_table
+    from .display import print_suspects, print_table
 
     def estimate(part: dict[str, Any]) -> str:
         return (
@@ -115,6 +115,7 @@ def _print_results(results: dict[str, Any], notes: list[str], out: Path) -> None
     if test := results["test"]:
         low, high = map(percent, test["accuracy_interval"])
         click.echo(f"95% interval {low} to {high}; calibration error {percent(test['calibration_error'])}.")
+    print_suspects(results["suspects"])
     if results["plan"]["budget"]:
         click.echo(
             f"Sent {results['images_sent']:,} images to learn and {results['test_images_sent']:,} to test, "

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..adapter import Adapter
 from ..core.registry import as_provider, bind_texts
+from ..core.signatures import passes_keywords_to
 from ..data import class_texts, load_task
 from ..data.objects import is_path
 from ..encoders import EncoderSpec, load_encoder
@@ -32,25 +33,6 @@ from .randomness import seeded
 _LARGEST_SIZE = 4096
 
 
-def fit(
-    provider: Provider | str | None,
-    data: Any,
-    *,
-    out: str | Path | None = None,
-    fresh: bool = False,
-    on_progress: Callable[[Status], None] = lambda status: None,
-    **options: Any,
-) -> Adapter:
-    """Learn an adapter; `options` are those of `plan_fit`.
-
-    With `out`, the adapter and a report are saved there, and the same call resumes an interrupted fit.
-    A provider that may cost money needs `budget` or `max_cost`.
-    """
-    provider = as_provider(provider)
-    require_cap(provider, options)
-    return plan_fit(provider, data, **options).run(out, fresh=fresh, on_progress=on_progress)
-
-
 def plan_fit(
     provider: Provider | str | None,
     data: Any,
@@ -69,7 +51,23 @@ def plan_fit(
     rate: float | None = None,
     seed: int = 0,
 ) -> Job:
-    """Check everything, and plan the fit, without sending an image. The options are `bbadapt fit`'s."""
+    """Check everything, and plan the fit, without sending an image. The job's `run` then does it.
+
+    Keywords:
+        test: Labelled images to score on, in any form that `data` takes.
+        labels: The text that describes each class, as a `class,text` CSV file or a mapping.
+        shots: The number of training images to draw for each class. By default all are used.
+        method: "gated", "caption", "blackvip", "bar", "vp", or "none" for no prompt.
+        preset: The data set whose published settings a paper's method takes, such as "eurosat".
+        settings: Changes to the method's settings, as `--set` makes them.
+        encoder: The local model: a transformers backbone, "scratch", "pca" or "none".
+        prompt_only: Fit no readout, so that the provider's own answer is the class.
+        size: The side of the images that are sent, in pixels.
+        budget: The most images to send for learning.
+        max_cost: The most US dollars to spend, test images included.
+        rate: The most images to send in a second.
+        seed: Fixes the shots and every random draw.
+    """
     arguments = {key: value for key, value in locals().items() if key != "provider"}
     for name, count in {"shots": shots, "size": size, "budget": budget, "seed": seed}.items():
         if not isinstance(count, int | None):
@@ -125,6 +123,33 @@ def plan_fit(
         notes=notes,
         data_paths=[Path(given).expanduser() for given in (data, test) if is_path(given)],
     )
+
+
+@passes_keywords_to(plan_fit)
+def fit(
+    provider: Provider | str | None,
+    data: Any,
+    *,
+    out: str | Path | None = None,
+    fresh: bool = False,
+    on_progress: Callable[[Status], None] | None = None,
+    **options: Any,
+) -> Adapter:
+    """Learn an adapter for `provider` from the labelled images in `data`.
+
+    `provider` is a name such as "local-clip", the result of `load_provider` or `from_function`, or None
+    for an adapter that calls nothing. One that may cost money needs `budget` or `max_cost`.
+    `data` is a folder of class folders, a manifest, a pair (images, labels) or a data set.
+
+    Keywords:
+        out: A folder for the adapter and its report. The same call resumes an interrupted fit there.
+        fresh: Replace the fit in `out`, and ask the provider again instead of reading the cache.
+        on_progress: Called with a `Status` as images are answered.
+    """
+    provider = as_provider(provider)
+    require_cap(provider, options)
+    job = plan_fit(provider, data, **options)
+    return job.run(out, fresh=fresh, on_progress=on_progress or (lambda status: None))
 
 
 def require_cap(provider: Provider | None, options: Mapping[str, Any]) -> None:

@@ -10,6 +10,7 @@ from ..prompts import NoPrompt
 from ..query.layer import QueryLayer
 from .candidate import Candidate
 from .plan import Plan
+from .suspects import find_suspects
 
 
 def provider_record(candidate: Candidate, layer: QueryLayer, texts: list[str] | None) -> ProviderRecord:
@@ -63,6 +64,7 @@ def summarise(candidate: Candidate, method: str, plan: Plan, images_used: int) -
         provider_adds=candidate.provider_adds,
         prompt_kept=not isinstance(candidate.prompt, NoPrompt),
         moves=candidate.moves,
+        suspects=find_suspects(candidate),
         images_per_second=candidate.log.images_per_second,
         images_used=images_used,
         steps=candidate.log.steps,

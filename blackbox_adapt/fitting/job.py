@@ -154,8 +154,8 @@ class Job:
                 record_spending(results, layer, plan)
         if folder:
             adapter.save(folder.out)
-            images, logits = (scored.images, scored.logits) if scored else (candidate.training.images, None)
-            write_report(folder.out / "report.html", adapter, images, logits, self.command)
+            tested = (scored.images, scored.logits) if scored else None
+            write_report(folder.out / "report.html", adapter, candidate.training.images, tested, self.command)
             folder.finish(budget=plan.budget, test=scored and self.test_digest)
         return adapter
 

@@ -12,13 +12,17 @@ from ..core.wording import PART_NAMES, dollars, percent
 from ..data import LabelledImages
 from .chart import coverage_curve, learning_curve, reliability_plot
 from .confusion import confusion
-from .pictures import examples, mistakes
+from .pictures import examples, mistakes, suspects
 
 
 def write_report(
-    path: Path, adapter: Adapter, images: LabelledImages, logits: Tensor | None, command: str | None
+    path: Path,
+    adapter: Adapter,
+    training: LabelledImages,
+    tested: tuple[LabelledImages, Tensor] | None,
+    command: str | None,
 ) -> None:
-    """`images` are the test images with the adapter's `logits`, or the training images with None."""
+    """`tested` is the test images with the adapter's logits for them."""
     manifest, results = adapter.manifest, adapter.manifest.results
     assert results is not None
     record, test = manifest.provider, results.test
@@ -29,11 +33,12 @@ def write_report(
         part_names=PART_NAMES,
         loss=learning_curve(adapter.history, "loss", results.price_usd),
         held_out=learning_curve(adapter.history, "held_out_loss", results.price_usd),
-        examples=examples(adapter, images) if manifest.prompt_kept else [],
+        examples=examples(adapter, tested[0] if tested else training) if manifest.prompt_kept else [],
         coverage=test and coverage_curve(test.coverage),
         reliability=test and reliability_plot(test.reliability),
         confusion=test and confusion(test.confusion_matrix(), adapter.classes),
-        mistakes=None if logits is None else mistakes(images, logits),
+        mistakes=tested and mistakes(*tested),
+        suspects=suspects(training, results.suspects),
         command=command,
     )
     # File names need not be valid Unicode.

@@ -10,11 +10,13 @@ from torch import Tensor
 
 from ..adapter import Adapter
 from ..adapter.preprocessor import apply_prompt
+from ..adapter.results import SuspectLabel
 from ..data import LabelledImages
 
 #: Each example may cost a pass through the encoder.
 _EXAMPLES = 4
 _MISTAKES = 12
+_SUSPECTS = 24
 _LARGEST_SIDE = 224
 
 
@@ -67,3 +69,9 @@ def mistakes(images: LabelledImages, logits: Tensor) -> list[dict[str, Any]]:
         }
         for row in order[(predicted != images.targets)[order]][:_MISTAKES].tolist()
     ]
+
+
+def suspects(training: LabelledImages, found: list[SuspectLabel]) -> list[tuple[SuspectLabel, str]]:
+    """The worst of the labels that look wrong, each with its picture."""
+    rows = {name: row for row, name in enumerate(training.names)}
+    return [(each, data_uri(training.pixels[rows[each.name]])) for each in found[:_SUSPECTS]]

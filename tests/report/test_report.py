@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from blackbox_adapt import fit
+from blackbox_adapt.adapter.results import SuspectLabel
 from blackbox_adapt.core.metrics import evaluation
 from blackbox_adapt.data import LabelledImages
 from blackbox_adapt.report import write_report
@@ -70,7 +71,11 @@ def write_with_classes(path, adapter, classes, names):
     logits = torch.randn(len(names), len(classes), generator=random)
     adapter.manifest.classes = classes
     adapter.manifest.results.test = evaluation(logits, images.targets, classes)
-    write_report(path, adapter, images, logits, f"bbadapt fit --data {names[0]}")
+    adapter.manifest.results.suspects = [
+        SuspectLabel(name=name, label=classes[0], looks_like=classes[1], chance_wrong=0.9)
+        for name in names[:30]
+    ]
+    write_report(path, adapter, images, (images, logits), f"bbadapt fit --data {names[0]}")
     return images, logits
 
 
