@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, SupportsIndex, TypeAlias
 
 from pydantic import BaseModel, ConfigDict
 
@@ -121,6 +121,8 @@ class Provider(ABC):
     spec: ProviderSpec | None = None
     #: Values that the query layer blanks out of every error. `load_provider` adds the secret options.
     secrets: Sequence[str] = ()
+    #: Set by `load_provider`. A pickle holds this instead of the provider's sockets, locks and weights.
+    remake: Callable[[ProviderInfo], Provider] | None = None
 
     @abstractmethod
     def predict(self, images: Tensor) -> RawScores | Reply:
@@ -155,6 +157,18 @@ class Provider(ABC):
 
     def check_classes(self, texts: Mapping[str, str]) -> None:  # noqa: B027
         """Told each class's bound text before a fit. Raises `UsageError` if it reads two of them alike."""
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        return (self.remake, (self.info,)) if self.remake else super().__reduce_ex__(protocol)
+
+    def __copy__(self) -> Self:
+        """Within one process, a copy shares the original's connections and model."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self.__copy__()
 
 
 class _FunctionProvider(Provider):

@@ -7,6 +7,7 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, Field, SecretStr, ValidationError
 
 from ..errors import BbadaptError, UsageError
-from ..provider import Options, Provider, ProviderSpec
+from ..provider import Options, Provider, ProviderInfo, ProviderSpec
 
 ENTRY_POINT_GROUP = "bbadapt.providers"
 Model = TypeVar("Model", bound=BaseModel)
@@ -79,6 +80,24 @@ def validate(schema: type[Model], values: dict[str, Any], owner: str) -> Model:
 
 def load_provider(name: str, /, **options: Any) -> Provider:
     """Make the provider `name`. Every provider also takes `price`, in US dollars an image."""
+    provider = _make_provider(name, dict(options))
+    provider.remake = partial(_remake, name, options, provider.spec)
+    return provider
+
+
+def _remake(name: str, options: dict[str, Any], spec: ProviderSpec | None, info: ProviderInfo) -> Provider:
+    """The provider that had `info`, in another process. That one's hardware and environment apply."""
+    if {"model", "revision"} <= getattr(find_factory(name), "Options", Options).model_fields.keys():
+        # A model's name may have moved on to other weights.
+        options = options | {key: info.identity[key] for key in ("model", "revision") if key in info.identity}
+    provider = load_provider(name, **options)
+    if provider.scores_text and info.labels and info.labels != provider.info.labels:
+        provider = bind_texts(provider, info.labels)
+    provider.info, provider.spec = replace(provider.info, price=info.price, rate=info.rate), spec
+    return provider
+
+
+def _make_provider(name: str, options: dict[str, Any]) -> Provider:
     factory = find_factory(name)
     owner = f"Provider {name}"
     price = validate(_Price, {"price": options.pop("price")}, owner).price if "price" in options else None
@@ -129,6 +148,7 @@ def as_provider(provider: Provider | str | None) -> Provider | None:
 def bind_texts(provider: Provider, texts: Sequence[str]) -> Provider:
     """`provider.with_texts`, keeping what `load_provider` set even if a plugin builds its copy anew."""
     bound = provider.with_texts(texts)
+    bound.remake = provider.remake
     identity = {**provider.info.identity, **bound.info.identity}
     bound.info = replace(bound.info, identity=identity, price=provider.info.price)
     bound.spec, bound.secrets = provider.spec, provider.secrets

@@ -1,7 +1,8 @@
 """Pretrained vision backbones as encoders."""
 
+import copy
 import math
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -33,6 +34,15 @@ class PretrainedEncoder(Encoder):
             raise UsageError(f"{spec.name} is not a vision backbone. Try facebook/dinov2-small.") from error
         for name, view in views.items():
             self.views[name] = slice(self.width, self.width + view.shape[1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process loads the same revision, since the hooks that transformers adds do not pickle."""
+        return type(self), (self.spec,)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def forward(self, images: Tensor) -> Tensor:
         return torch.cat(list(self._describe(images).values()), 1)
