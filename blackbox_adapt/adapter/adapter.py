@@ -20,9 +20,11 @@ from ..methods.components import make_prompt
 from ..prompts import PROMPTS, NoPrompt, Prompt, PromptShape
 from ..provider import Provider
 from ..readouts.readout import Readout
+from .bundle import Bundle, bundle_models
 from .connection import CappedConnection
 from .files import Manifest, damaged, read_adapter, write_adapter
-from .predictor import Prediction, Predictor
+from .prediction import Prediction
+from .predictor import Predictor
 from .preprocessor import Preprocessor
 from .reconnect import match, stored_provider
 
@@ -38,6 +40,7 @@ class Adapter:
     #: The learning curve.
     history: list[dict[str, Any]] = field(default_factory=list)
     _provider: Provider | None = None
+    _bundle: Bundle = field(default_factory=Bundle)
 
     @property
     def classes(self) -> list[str]:
@@ -53,8 +56,12 @@ class Adapter:
         """False if the readout gives the provider's scores no weight, so that they are not paid for."""
         return bool(self.readout.score_weight.any())
 
-    def save(self, path: str | Path) -> None:
-        write_adapter(Path(path).expanduser(), self.manifest, self._stored().state_dict(), self.history)
+    def save(self, path: str | Path, *, with_models: bool = False) -> None:
+        """`with_models` adds the pretrained models that it runs, for a machine with no model hub."""
+        folder = Path(path).expanduser()
+        write_adapter(folder, self.manifest, self._stored().state_dict(), self.history)
+        if with_models:
+            bundle_models(self, folder)
 
     @classmethod
     def load(
@@ -66,19 +73,19 @@ class Adapter:
         """
         folder = Path(path).expanduser()
         manifest, tensors, history = read_adapter(folder)
-        settings, classes = manifest.settings, len(manifest.classes)
+        settings, classes, bundle = manifest.settings, len(manifest.classes), Bundle.read(folder)
         if manifest.prompt_kept and settings.prompt not in PROMPTS and not trust_code:
             raise AdapterError(
                 f"This adapter imports {settings.prompt!r}. If you trust that, pass --trust-code."
             )
         with torch.random.fork_rng(devices=[]):
-            encoder = load_encoder(manifest.encoder)
+            encoder = load_encoder(bundle.encoder(manifest.encoder))
             shape = PromptShape(manifest.size, classes, encoder.width)
             prompt = make_prompt(settings, shape) if manifest.prompt_kept else NoPrompt(settings, shape)
         labels = len(manifest.provider.space.labels) if manifest.provider else 0
         features = encoder.width if len(tensors.get("readout.feature_weight", ())) else 0
         readout = Readout(labels, features, classes, pooled=manifest.readout_pooled)
-        adapter = cls(manifest, prompt, encoder, readout, history)
+        adapter = cls(manifest, prompt, encoder, readout, history, _bundle=bundle)
         try:
             adapter._stored().load_state_dict(tensors)
         except RuntimeError:
@@ -93,6 +100,8 @@ class Adapter:
         """Use `provider`, or else the stored one with `options` changed."""
         record = self.manifest.provider
         if record is not None and (provider is not None or options or self._provider is None):
+            if provider is None and "model" not in (options or {}):
+                record = self._bundle.provider(record)
             self._provider = match(as_provider(provider) or stored_provider(record, options or {}), record)
         return self._provider
 

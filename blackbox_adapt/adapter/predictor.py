@@ -16,6 +16,7 @@ from ..core.scores import Replies, join
 from ..data import ImageBatch, LabelledImages, stream_images
 from ..errors import ProviderError, UsageError
 from .connection import Connection
+from .prediction import Prediction
 from .preprocessor import apply_prompt
 
 if TYPE_CHECKING:
@@ -26,16 +27,6 @@ if TYPE_CHECKING:
 _PART = 64
 #: Several batches are in memory at once.
 _BATCH_PIXELS = 1024 * 224**2
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """`label` is None if the adapter abstained, or if `error` says why there is no answer."""
-
-    name: str
-    label: str | None
-    confidence: float | None
-    error: str | None = None
 
 
 @dataclass(frozen=True)
@@ -182,13 +173,14 @@ class Predictor:
         batch, classes = seen.batch, self.adapter.classes
         readable = [position for position in range(len(batch.names)) if position not in batch.errors]
         errors = batch.errors | {readable[row]: cause for row, cause in seen.refused.items()}
-        answers = zip(*(column.tolist() for column in self.logits(seen).softmax(1).max(1)), strict=True)
+        answers = iter(self.logits(seen).softmax(1).tolist())
         for position, name in enumerate(batch.names):
             if position in errors:
                 yield Prediction(name, None, None, errors[position])
             else:
-                confidence, best = next(answers)
-                yield Prediction(name, classes[best] if confidence >= abstain_below else None, confidence)
+                confidence = max(row := next(answers))
+                label = classes[row.index(confidence)] if confidence >= abstain_below else None
+                yield Prediction(name, label, confidence, probabilities=dict(zip(classes, row, strict=True)))
 
 
 def answered(images: LabelledImages, refused: Mapping[int, str]) -> LabelledImages:

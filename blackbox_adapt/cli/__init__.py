@@ -13,7 +13,7 @@ import click
 
 from ..errors import BbadaptError
 
-_COMMANDS = ("fit", "evaluate", "predict", "apply", "export", "compare", "providers", "cache")
+_COMMANDS = ("fit", "evaluate", "predict", "apply", "export", "bundle", "compare", "providers", "cache")
 
 
 class _Commands(click.Group):

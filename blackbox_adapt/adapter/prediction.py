@@ -1,0 +1,20 @@
+"""The answer for one image."""
+
+import heapq
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`label` is None if the adapter abstained, or if `error` says why there is no answer."""
+
+    name: str
+    label: str | None
+    confidence: float | None
+    error: str | None = None
+    #: Of every class, in the adapter's order. Abstaining keeps them, and an error has none.
+    probabilities: dict[str, float] = field(default_factory=dict, repr=False, compare=False)
+
+    def top(self, count: int) -> list[tuple[str, float]]:
+        """The likeliest classes with their probabilities, best first."""
+        return heapq.nlargest(count, self.probabilities.items(), key=lambda pair: pair[1])
