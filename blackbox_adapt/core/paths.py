@@ -1,7 +1,13 @@
 """Where the product keeps things between runs, and how it writes them."""
 
 import os
+import platform
+import shutil
+import sys
 import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -10,6 +16,12 @@ from ..errors import AdapterError
 
 #: Below `--out`, from the moment that a fit begins there.
 RUN_RECORD = Path("run", "run.json")
+
+_PARTIAL = ".partial-"
+_HOST = platform.node()[:40].replace("@", "")
+_ABANDONED_AFTER = 24 * 3600  # seconds; for a writer that a lock cannot speak for
+_MANY_FILES = 256
+_swept: set[Path] = set()  # folders that are too large to list before every write
 
 
 def cache_dir() -> Path:
@@ -29,11 +41,64 @@ def require_adapter(folder: Path) -> Path:
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Replace `path` so that a kill or a full disk leaves either the old content or the new."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
-        partial = Path(folder, path.name)
+    with staging(path.parent) as folder:
+        partial = folder / path.name
         with partial.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+
+
+@contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """A temporary folder inside `folder`. Those that killed processes left there are removed first."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if folder not in _swept:
+        with suppress(OSError):
+            _remove_abandoned(folder)
+    prefix = f"{_PARTIAL}{_HOST}@"
+    with _lock(folder, shared=True), tempfile.TemporaryDirectory(dir=folder, prefix=prefix) as name:
+        yield Path(name)
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """A live writer shares the folder's lock, which the system takes back from a dead one."""
+    names = [path.name for path in folder.iterdir()]
+    if len(names) > _MANY_FILES:
+        _swept.add(folder)
+    if not (partial := [name for name in names if name.startswith(_PARTIAL)]):
+        return
+    with _lock(folder, shared=False) as no_writer:
+        pass
+    for name in partial:
+        # On a network drive, the lock says nothing about other machines.
+        ours = name.removeprefix(_PARTIAL).rpartition("@")[0] in ("", _HOST)
+        if (no_writer and ours) or time.time() - (folder / name).stat().st_mtime > _ABANDONED_AFTER:
+            shutil.rmtree(folder / name, ignore_errors=True)
+
+
+@contextmanager
+def _lock(folder: Path, *, shared: bool) -> Iterator[bool]:
+    """Whether it was had. The folder itself is locked, so that no lock file is left among a user's files."""
+    if sys.platform == "win32" or not os.access(folder, os.R_OK):
+        yield False
+        return
+    import fcntl
+
+    handle, held = os.open(folder, os.O_RDONLY), False
+    try:
+        # A sweep holds it for an instant. Anything longer is another program's, and is not waited for.
+        for _ in range(100 if shared else 1):
+            try:
+                fcntl.flock(handle, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+                held = True
+            except BlockingIOError:
+                time.sleep(0.002 * shared)
+                continue
+            except OSError:  # the file system has no locks
+                pass
+            break
+        yield held
+    finally:
+        os.close(handle)

@@ -1,14 +1,14 @@
 """Files and data sets -> labelled 8-bit images."""
 
-from .depth import Depth
 from .listing import Item
+from .pixels import Decoding
 from .stream import ImageBatch, count_images, find_images, stream_images
-from .tables import spreadsheet_safe
+from .tables.formulas import spreadsheet_safe
 from .task import LabelledImages, Task, load_labelled, load_task
 from .texts import class_texts
 
 __all__ = [
-    "Depth",
+    "Decoding",
     "ImageBatch",
     "Item",
     "LabelledImages",

@@ -1,8 +1,9 @@
 """What can be wrong with labels. Faults go to `problems`; what is only left out goes to `notes`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
-from .listing import Item, Listing, counted, match_names, natural_key, raise_problems, some
+from .labels import match_names
+from .listing import Item, Listing, counted, natural_key, raise_problems, some
 
 MAX_CLASSES = 10_000
 
@@ -19,7 +20,7 @@ def check_classes(train: Listing, problems: list[str]) -> list[str]:
         if any("\ud800" <= letter <= "\udfff" for letter in name):  # could not be saved with the adapter
             problems.append(f"the class name {name!a} is not valid Unicode; rename its folder")
     classes = sorted(names | set(train.empty_classes), key=natural_key)
-    if len(classes) == 1 and train.items:
+    if len(classes) == 1 and train.items and not train.problems:
         problems.append(
             f"the training data has only one class, {classes[0]!r} (as in {train.items[0].name}); "
             "at least two are needed, each a folder directly inside the one given or a label of its own"
@@ -49,15 +50,19 @@ def match_test_classes(
     return [item._replace(label=matches.get(item.label, item.label)) for item in test.items]
 
 
-def find_conflicts(items: Sequence[Item], digests: Sequence[str]) -> list[str]:
+def find_conflicts(
+    items: Sequence[Item], digests: Sequence[str], is_blank: Callable[[str], bool]
+) -> list[str]:
     """Images with equal pixels and different labels."""
     groups: dict[str, dict[str, str]] = {}
     for item, digest in zip(items, digests, strict=True):
         if digest:
             groups.setdefault(digest, {}).setdefault(item.label, item.name)
     return [
-        "one image under two labels: " + some(f"{name} is {label!r}" for label, name in group.items())
-        for group in groups.values()
+        ("blank images" if is_blank(digest) else "one image")
+        + " under two labels: "
+        + some(f"{name} is {label!r}" for label, name in group.items())
+        for digest, group in groups.items()
         if len(group) > 1
     ]
 
@@ -80,4 +85,4 @@ def drop_seen(
     """The rows of the test images that training has not seen."""
     if both := [item.name for item, digest in zip(items, digests, strict=True) if digest in seen]:
         notes.append(f"Left out {counted(len(both), 'test image')} also in the training data: {some(both)}")
-    return [row for row, digest in enumerate(digests) if digest not in seen]
+    return [row for row, digest in enumerate(digests) if digest and digest not in seen]

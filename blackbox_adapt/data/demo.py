@@ -6,14 +6,13 @@ Machine Learning Repository: 1,797 images of 8 x 8 pixels.
 
 import numpy as np
 
-from .folders import Split
 from .listing import Item, Listing
 
 _TEST_PER_CLASS = 20
 _SHOTS = 16
 
 
-def list_demo(split: Split) -> Listing:
+def list_demo(split: str) -> Listing:
     from sklearn.datasets import load_digits  # slow to import
 
     digits = load_digits()

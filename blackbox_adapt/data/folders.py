@@ -1,87 +1,34 @@
-"""Folders of images, of class folders, and of splits."""
+"""What is in a folder."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
 
 from ..core.paths import RUN_RECORD
+from ..core.wording import printable
 from ..errors import DataError, UsageError
-from .listing import Item, Listing, clean, counted, natural_key, some
-
-Split = Literal["train", "test"]
+from .listing import Item, counted, natural_key, some
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".png", ".apng", ".webp", ".tif", ".tiff"),
     *(".bmp", ".gif", ".avif", ".heic", ".heif", ".hif", ".pbm", ".pgm", ".ppm", ".pnm"),
 )
 _CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__macosx", "__pycache__", "@eadir"}
-_SPLITS = {"train": ["train", "training"], "test": ["test", "testing", "val", "valid", "validation"]}
-
-
-def find_splits(names: Collection[str]) -> dict[str, str]:
-    """Which names are the training and the test split; the first spelling in `_SPLITS` wins."""
-    lower = {name.lower(): name for name in names}
-    return {
-        split: lower[spelling]
-        for split, spellings in _SPLITS.items()
-        for spelling in reversed(spellings)
-        if spelling in lower
-    }
-
-
-def only_splits(names: Collection[str]) -> bool:
-    return all(name.lower() in _SPLITS["train"] + _SPLITS["test"] for name in names)
-
-
-def split_folders(folder: Path) -> tuple[dict[str, Path], list[str]]:
-    """The splits in `folder` and the folders beside them, or nothing if it holds classes."""
-    names = _subfolders(folder)
-    splits = {split: folder / name for split, name in find_splits(names).items()}
-    # "train" is also a vehicle, so the name alone decides nothing.
-    nested = all(_subfolders(path) for path in splits.values())
-    if only_splits(names) or (len(splits) == 2 and nested):
-        return splits, [name for name in names if folder / name not in splits.values()]
-    return {}, []
-
-
-def list_classes(folder: Path) -> Listing:
-    """Each folder in `folder` is a class, and owns the images at any depth below it."""
-    listing = Listing()
-    others: list[str] = []
-    loose: list[str] = []
-    for entry in _entries(folder):
-        if not entry.is_dir():
-            (loose if is_image_name(entry.name) else others).append(entry.path)
-            continue
-        label = clean(entry.name)
-        items = [Item(name, source, label) for name, source, _ in walk(Path(entry.path), others)]
-        listing.items += items
-        if not items:
-            listing.empty_classes[label] = entry.path
-    if not listing.items and not listing.empty_classes:
-        raise DataError(
-            f"{folder} has no class folders; put each class's images in a folder of its name, "
-            "or give a CSV file with the columns path,label"
-        )
-    if loose:
-        listing.notes.append(f"Left out {counted(len(loose), 'image')} in no class folder: {some(loose)}")
-    listing.notes += note_other_files(others)
-    return listing
 
 
 def walk(folder: Path, others: list[str], above: frozenset[Path] = frozenset()) -> Iterator[Item]:
     """The images below `folder`, in natural order. The names of other files are added to `others`."""
     real = folder.resolve()
-    if real in above:  # a link back to a parent
+    if real in above:  # a link back to a folder that is being read
+        others.append(str(folder))
         return
     try:
-        entries = _entries(folder)
+        found = entries(folder)
     except DataError as error:
         yield Item(str(folder), error)
         return
-    for entry in entries:
-        if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
+    for entry in found:
+        if is_folder(entry):
             yield from walk(Path(entry.path), others, above | {real})
         elif is_image_name(entry.name):
             yield Item(entry.path, entry.path)
@@ -89,8 +36,22 @@ def walk(folder: Path, others: list[str], above: frozenset[Path] = frozenset()) 
             others.append(entry.path)
 
 
+def is_folder(entry: os.DirEntry[str]) -> bool:
+    """A link that leads nowhere is not one, nor is a link to a folder that holds the link."""
+    if not entry.is_symlink():
+        return entry.is_dir()
+    link = Path(entry.path)
+    return os.path.isdir(link) and not link.parent.resolve().is_relative_to(link.resolve())  # noqa: PTH112
+
+
+def subfolders(folder: Path) -> list[str]:
+    return [entry.name for entry in entries(folder, files=False)]
+
+
 def refuse_to_hide(out: Path, data: Path) -> None:
     """A fit's folder is skipped, so a fit written into a class or split folder would hide it from then on."""
+    while "*" in data.name or "*" in str(data.parent):  # a pattern of class folders
+        data = data.parent
     if (
         data.resolve() in out.resolve().parents
         and out.is_dir()
@@ -105,13 +66,17 @@ def is_image_name(name: str) -> bool:
 
 
 def note_other_files(names: list[str]) -> list[str]:
-    if not names:
-        return []
-    return [f"Left out {counted(len(names), 'file')} without an image extension: {some(names)}"]
-
-
-def _subfolders(folder: Path) -> list[str]:
-    return [entry.name for entry in _entries(folder) if entry.is_dir()]
+    links = [name for name in names if os.path.islink(name) and not os.path.isfile(name)]  # noqa: PTH113, PTH114
+    files = [name for name in names if name not in links] if links else names
+    kinds = [
+        (links, "link", "that cannot be followed, or would loop"),
+        (files, "file", "without an image extension"),
+    ]
+    return [
+        printable(f"Left out {counted(len(found), noun)} {why}: {some(found)}")
+        for found, noun, why in kinds
+        if found
+    ]
 
 
 def _holds_fits(folder: Path) -> bool:
@@ -126,11 +91,12 @@ def _holds_fits(folder: Path) -> bool:
     return not any(path.is_dir() or is_image_name(path.name) for path in others)
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
+def entries(folder: Path, files: bool = True) -> list[os.DirEntry[str]]:
+    """In natural order, without clutter and the output of fits."""
     try:
-        with os.scandir(folder) as entries:
-            kept = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _CLUTTER]
+        with os.scandir(folder) as found:
+            kept = [e for e in found if not e.name.startswith(".") and e.name.lower() not in _CLUTTER]
     except OSError as error:
         raise DataError(f"cannot list {folder}: {error.strerror}") from None
-    kept = [entry for entry in kept if not (entry.is_dir() and _holds_fits(Path(entry.path)))]
+    kept = [entry for entry in kept if (not _holds_fits(Path(entry.path)) if is_folder(entry) else files)]
     return sorted(kept, key=lambda entry: natural_key(entry.name))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ..core.wording import printable
 from ..errors import DataError
 
 _MAX_PROBLEMS_SHOWN = 100
@@ -36,11 +37,21 @@ class Listing:
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     empty_classes: dict[str, str] = field(default_factory=dict)  # class -> where it was looked for
+    #: Other ways to read the data. They stop a fit, but not a test, whose classes must match known ones.
+    doubts: list[str] = field(default_factory=list)
     default_shots: int | None = None
+
+    def add(self, other: "Listing") -> None:
+        self.items += other.items
+        self.unlabelled += other.unlabelled
+        self.notes += other.notes
+        self.problems += other.problems
+        self.doubts += other.doubts
+        self.empty_classes |= other.empty_classes
 
 
 def raise_problems(problems: Sequence[str]) -> None:
-    problems = list(dict.fromkeys(problems))
+    problems = [printable(problem) for problem in dict.fromkeys(problems)]
     if len(problems) == 1:
         raise DataError(problems[0])
     if problems:
@@ -65,26 +76,7 @@ def clean(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).replace("\0", " ").split())
 
 
-def fold(name: str) -> str:
-    """A name without its letter case, except a single letter, where the case may be what is classified."""
-    return name.casefold() if len(name) > 1 else name
-
-
 def natural_key(name: str) -> tuple[list[Any], str]:
     """Sorts "class 2" before "class 10"."""
     parts = re.split(r"(\d{1,50})", name.casefold())
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
-
-
-def match_names(names: Iterable[str], classes: Sequence[str]) -> dict[str, int]:
-    """The index of each name that is a class, in another letter case too where that leaves no doubt."""
-    exact = {clean(name): index for index, name in enumerate(classes)}
-    folded: dict[str, list[int]] = {}
-    for name, index in exact.items():
-        folded.setdefault(fold(name), []).append(index)
-    matches = {}
-    for name in names:
-        candidates = [exact[name]] if name in exact else folded.get(fold(name), [])
-        if len(candidates) == 1:
-            matches[name] = candidates[0]
-    return matches

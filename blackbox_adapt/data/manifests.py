@@ -1,75 +1,96 @@
-"""CSV files that list images."""
+"""Tables that list images."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import cache
-from pathlib import Path, PureWindowsPath
+from collections.abc import Sequence
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Any
 
 from ..errors import DataError
-from .listing import Item, Listing, clean, fold, raise_problems, some
-from .tables import read_table
-
-MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt")
-_PATH = {"path": ["file", "filename", "filepath", "image", "imagefile", "imagename", "imagepath", "img"]}
-_LABEL = {"label": ["class", "classname", "category", "labels", "target"]}
-
-
-def list_manifest(path: Path) -> Listing:
-    listing = Listing()
-    locate = _locator(path)
-    for line, (file, label) in read_table(path, _PATH | _LABEL, listing.problems):
-        if "\n" in file + label:
-            listing.problems.append(f"{path}, line {line}: a cell spans lines; is a quote not closed?")
-        elif not file:
-            listing.problems.append(f"{path}, line {line}: the label {label!r} has no path")
-        elif not label:
-            listing.unlabelled.append(locate(file))
-        else:
-            listing.items.append(locate(file)._replace(label=clean(label)))
-
-    spellings: dict[str, dict[str, str]] = {}
-    for item in listing.items:
-        spellings.setdefault(fold(item.label), {}).setdefault(item.label, item.name)
-    for labels in spellings.values():
-        if len(labels) > 1:
-            examples = some(f"{label!r} ({name})" for label, name in labels.items())
-            listing.problems.append(f"{path}: labels differ only in letter case: {examples}; use one")
-    return listing
+from .columns import LABEL, PATH, image_column, label_cells, split_column
+from .labels import SEVERAL, check_typed_labels, class_name, is_blank
+from .listing import Item, Listing, some
+from .locating import locate
+from .objects import is_file_object, read_file_object
+from .splits import TRAIN, Splits, role_of
+from .tables import Table, read_table
 
 
-def manifest_images(path: Path) -> Iterator[Item]:
-    """The images of a manifest, which needs no labels for this."""
-    problems: list[str] = []
-    locate = _locator(path)
-    for line, (file,) in read_table(path, _PATH, problems):
-        yield locate(file) if file else Item(f"{path}, line {line}", DataError("the row has no path"))
-    raise_problems(problems)
+def read_manifest(path: Path) -> Table:
+    return read_table(path, [PATH, LABEL])
 
 
-def _locator(manifest: Path) -> Callable[[str], Item]:
-    """Finds files as Windows and macOS do, so that a manifest written there works anywhere."""
+def manifest_images(table: Table) -> list[Item]:
+    """Every row's image, which needs no labels."""
+    cells = table.column(image_column(table))
+    return _images(table, cells, range(len(cells)), None)
 
-    @cache
-    def entries(folder: Path) -> dict[str, list[str]]:
-        names: dict[str, list[str]] = {}
-        with suppress(OSError, ValueError):  # opening the file will report it
-            for entry in folder.iterdir():
-                names.setdefault(clean(entry.name).casefold(), []).append(entry.name)
-        return names
 
-    def locate(cell: str) -> Item:
-        if "://" in cell:
-            return Item(cell, DataError("addresses are not fetched; download the image and list its path"))
-        if os.name != "nt" and PureWindowsPath(cell).drive and not cell.startswith("/"):
-            return Item(cell, DataError(f"a path on a Windows drive; make it relative to {manifest.name}"))
-        path = manifest.parent / cell.replace("\\", "/")
-        if not os.path.lexists(path):
-            found = Path()
-            for part in path.parts:
-                matches = entries(found).get(clean(part).casefold(), [])
-                found /= matches[0] if len(matches) == 1 else part
-            path = found
-        return Item(str(path), str(path))
+class Manifest:
+    """A table with labels. Raises NoLabels for one without."""
 
-    return locate
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        images = image_column(table)
+        split, self._splits = split_column(table, images)
+        self._labels, self.unnamed_label = label_cells(table, [images, split])
+        self._cells = table.column(images)
+
+    @cached_property
+    def splits(self) -> Splits:
+        """Rows with no split train, unless others are marked for that."""
+        roles = {value: role_of(value) for value in set(self._splits)}
+        blank = "rows with no split" if TRAIN in roles.values() else TRAIN
+        groups: dict[str, list[int]] = {}
+        for row, value in enumerate(self._splits if any(self._splits) else ()):
+            groups.setdefault(roles[value] or value or blank, []).append(row)
+        if not groups:
+            return Splits.whole(str(self.table), cache(partial(self._list, range(len(self._cells)), None)))
+        parts = {name: cache(partial(self._list, rows, role_of(name))) for name, rows in groups.items()}
+        return Splits(str(self.table), dict(parts), {name: name for name in groups if role_of(name)})
+
+    def _list(self, rows: Sequence[int], role: str | None) -> Listing:
+        table = self.table
+        listing = Listing(problems=list(table.problems))
+        if self.unnamed_label:
+            listing.notes.append(f"Took the column {self.unnamed_label!r} of {table} to hold the labels")
+        for row, item in zip(rows, _images(table, self._cells, rows, role), strict=True):
+            cell, label = self._cells[row], self._labels[row]
+            if is_file_object(cell):
+                item = item._replace(source=read_file_object(cell))
+            try:
+                if table.lines and any(
+                    isinstance(text, str) and "\n" in text.strip() for text in (cell, label)
+                ):
+                    raise DataError("a cell spans lines; is a quote not closed?")
+                if is_blank(label):
+                    listing.unlabelled += [] if is_blank(cell) else [item]
+                elif is_blank(cell):
+                    raise DataError(f"the label {label!r} has no path")
+                elif isinstance(label, list) and len(label) > 1:
+                    raise DataError(f"{item.name} {SEVERAL}; keep one of {some(map(repr, label))}")
+                else:
+                    listing.items.append(item._replace(label=class_name(label)))
+            except DataError as error:
+                listing.problems.append(f"{table.place(row)}: {error}")
+        check_typed_labels(listing, str(table))
+        return listing
+
+
+def _images(table: Table, cells: Sequence[Any], rows: Sequence[int], role: str | None) -> list[Item]:
+    names = {row: name for row in rows if (name := _file_name(cells[row]))}
+    files = dict(zip(names, locate(list(names.values()), table.path, role), strict=True))
+    return [
+        files.get(row)
+        or Item(table.place(row), DataError("the row has no path") if is_blank(cells[row]) else cells[row])
+        for row in rows
+    ]
+
+
+def _file_name(cell: Any) -> str | None:
+    """None for a cell that is empty, or holds the image itself."""
+    if isinstance(cell, dict) and not cell.get("bytes"):
+        cell = cell.get("path")
+    if isinstance(cell, float) and cell.is_integer():
+        cell = int(cell)
+    return str(cell).strip() if isinstance(cell, str | int | os.PathLike) else None

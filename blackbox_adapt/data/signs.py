@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from .folders import Split
 from .listing import Item, Listing
 
 #: Words at even places are for training, and the others for the test.
@@ -30,7 +29,7 @@ _FONTS = ("DejaVuSans", "DejaVuSans-Bold", "DejaVuSerif", "DejaVuSerif-Bold", "S
 _SIZE, _PER_CLASS = 224, 16
 
 
-def list_signs(split: Split) -> Listing:
+def list_signs(split: str) -> Listing:
     # Both are slow to import.
     import matplotlib
     from sklearn.datasets import load_sample_images

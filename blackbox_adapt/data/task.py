@@ -1,24 +1,20 @@
 """Labelled images for fitting and scoring: drawn, decoded and checked before anything is spent."""
 
-import hashlib
 import random
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
 
+from ..core.wording import printable
 from ..errors import DataError, UsageError
 from .checks import check_classes, drop_seen, find_conflicts, match_test_classes, note_copies
-from .decode import decode, render
-from .depth import Depth, Span, choose_depth, span_of
-from .folders import Split
 from .listing import Item, Listing, clean, counted, raise_problems, some
-from .pool import map_images
-from .sources import has_test_split, list_labelled
-
-MAX_LOADED_BYTES = 8 * 2**30
+from .loading import Loaded, check_room, digest, load, load_training
+from .pixels import Decoding
+from .pixels.depth import Depth, OutOfRange
+from .sources import list_task, list_test
 
 
 @dataclass
@@ -37,17 +33,22 @@ class LabelledImages:
 
     def digests(self) -> list[str]:
         """A short fingerprint of each image's pixels."""
-        return _digests(self.pixels)
+        return [digest(image) for image in self.pixels]
 
 
 @dataclass
 class Task:
     train: LabelledImages
     test: LabelledImages | None
-    depth: Depth | None
+    #: Chosen from the training images alone. Whatever reads images for this task later needs it.
+    decoding: Decoding
     notes: list[str]
     #: The training rows whose label is blank, not yet decoded. `stream_images` takes any part of the list.
     unlabelled: list[Item] = field(default_factory=list)
+
+    @property
+    def depth(self) -> Depth | None:
+        return self.decoding.depth
 
 
 def load_task(data: Any, test: Any = None, *, size: int, shots: int | None = None, seed: int = 0) -> Task:
@@ -57,54 +58,52 @@ def load_task(data: Any, test: Any = None, *, size: int, shots: int | None = Non
     """
     if shots is not None and shots < 1:
         raise UsageError(f"shots must be at least 1, not {shots}")
-    if test is None and has_test_split(data):
-        test = data
-    pool = _list(data, "train")
-    held_out = Listing() if test is None else _list(test, "test")
-    notes, problems = pool.notes + held_out.notes, pool.problems + held_out.problems
+    pool, held_out = list_task(data, test)
+    given = held_out or Listing()
+    notes, problems = pool.notes + given.notes, pool.problems + given.problems
 
     classes = check_classes(pool, problems)
     drawn = _draw(pool.items, classes, shots or pool.default_shots, seed, notes)
-    items = drawn + match_test_classes(held_out, classes, notes, problems)
-    pixels, digests, depth = _load(items, size, None, problems, find_depth=True)
-    problems += find_conflicts(items, digests)
-    raise_problems(problems)
+    to_score = match_test_classes(given, classes, notes, problems)
+    check_room(len(drawn) + len(to_score), size, problems)
+    train, decoding = load_training(drawn, size, problems)
+    scored = load(to_score, size, decoding)
+    _leave_out_of_range(scored, notes)
+    raise_problems(problems + train.problems() + scored.problems() + _conflicts(train, scored))
 
-    count = len(drawn)
-    notes += note_copies(drawn, digests[:count])
-    train = _labelled(pixels[:count], drawn, range(count), classes)
-    kept = drop_seen(items[count:], digests[count:], set(digests[:count]), notes)
-    if test is not None and not kept:
+    notes += train.notes() + note_copies(drawn, train.digests)
+    kept = drop_seen(to_score, scored.digests, set(train.digests), notes)
+    if held_out and not kept:
         notes.append("No test image is left to score")
-    scored = _labelled(pixels[count:], items[count:], kept, classes) if kept else None
-    return Task(train, scored, depth, notes, pool.unlabelled)
+    return Task(
+        train=_labelled(train, range(len(drawn)), classes),
+        test=_labelled(scored, kept, classes) if kept else None,
+        decoding=decoding,
+        notes=_tidy(notes),
+        unlabelled=pool.unlabelled,
+    )
 
 
 def load_labelled(
-    data: Any, *, classes: Sequence[str], size: int, depth: Depth | None, exclude: Collection[str] = ()
+    data: Any,
+    *,
+    classes: Sequence[str],
+    size: int,
+    decoding: Decoding | None = None,
+    depth: Depth | None = None,
+    exclude: Collection[str] = (),
 ) -> tuple[LabelledImages, list[str]]:
     """Images to score an adapter on, without those whose digests are in `exclude`, and notes."""
-    listing = _list(data, "test")
+    listing = list_test(data)
     notes, problems = listing.notes, listing.problems
     items = match_test_classes(listing, classes, notes, problems)
-    pixels, digests, _ = _load(items, size, depth, problems)
-    raise_problems(problems + find_conflicts(items, digests))
-    kept = drop_seen(items, digests, set(exclude), notes)
+    check_room(len(items), size, problems)
+    loaded = load(items, size, decoding or Decoding(depth))
+    raise_problems(problems + loaded.problems() + _conflicts(loaded))
+    kept = drop_seen(items, loaded.digests, set(exclude), notes)
     if not kept:
         raise DataError("every image was used in training, so none is left to score; give other images")
-    return _labelled(pixels, items, kept, classes), notes
-
-
-def _list(data: Any, split: Split) -> Listing:
-    try:
-        listing = list_labelled(data, split)
-    except (DataError, OSError) as error:
-        return Listing(problems=[str(error)])
-    if not listing.items and not listing.problems:
-        listing.problems.append(
-            f"{data if isinstance(data, str | Path) else f'the {split} data'} has no images"
-        )
-    return listing
+    return _labelled(loaded, kept, classes), _tidy(notes)
 
 
 def _draw(
@@ -129,53 +128,33 @@ def _draw(
     return drawn
 
 
-def _load(
-    items: list[Item], size: int, depth: Depth | None, problems: list[str], find_depth: bool = False
-) -> tuple[torch.Tensor, list[str], Depth | None]:
-    """The pixels, their digests (empty for an unreadable image) and the scale used."""
-    if size < 1:
-        raise UsageError(f"size must be at least 1, not {size}")
-    if len(items) * size * size * 3 > MAX_LOADED_BYTES:
-        limit = f"the limit of {MAX_LOADED_BYTES >> 30} GiB in memory"
-        fix = "use fewer shots, fewer test images or a smaller size"
-        raise_problems([*problems, f"{counted(len(items), 'image')} of size {size} pass {limit}; {fix}"])
-    pixels = torch.empty((len(items), size, size, 3), dtype=torch.uint8)
-    digests = [""] * len(items)
-    spans: dict[int, Span] = {}
-
-    def read(source: Any) -> torch.Tensor | Span:
-        raster = decode(source, size)
-        return span_of(raster.samples) if raster.deep and find_depth else render(raster, size, depth)
-
-    def fill(rows: Sequence[int]) -> None:
-        for row, (item, result) in zip(rows, map_images(read, (items[row] for row in rows)), strict=True):
-            if isinstance(result, DataError):
-                problems.append(f"{item.name}: {result}")
-            elif isinstance(result, Span):
-                spans[row] = result
-            else:
-                pixels[row] = result
-                digests[row] = _digests([result])[0]
-
-    fill(range(len(items)))
-    if spans:
-        # Deep images are read again once their common scale is known; keeping them could fill the memory.
-        depth, find_depth = choose_depth(spans.values()), False
-        fill(list(spans))
-    return pixels, digests, depth
+def _leave_out_of_range(test: Loaded, notes: list[str]) -> None:
+    """The adapter will not answer for such images either, and they must not change or stop its fit."""
+    if rows := sorted(row for row, error in test.errors.items() if isinstance(error, OutOfRange)):
+        names = some((test.items[row].name for row in rows), 3)
+        notes.append(
+            f"Left out {counted(len(rows), 'test image')} outside the training images' range: {names}. "
+            f"For the first, {test.errors[rows[0]]}"
+        )
+        test.errors = {row: error for row, error in test.errors.items() if not isinstance(error, OutOfRange)}
 
 
-def _labelled(
-    pixels: torch.Tensor, items: list[Item], rows: Sequence[int], classes: Sequence[str]
-) -> LabelledImages:
-    index = {name: i for i, name in enumerate(classes)}
+def _conflicts(*parts: Loaded) -> list[str]:
+    digests = [each for part in parts for each in part.digests]
+    images = dict(zip(digests, (image for part in parts for image in part.pixels), strict=True))
+    items = [item for part in parts for item in part.items]
+    return find_conflicts(items, digests, lambda each: bool((images[each] == images[each][0, 0]).all()))
+
+
+def _labelled(loaded: Loaded, rows: Sequence[int], classes: Sequence[str]) -> LabelledImages:
+    index, items = {name: i for i, name in enumerate(classes)}, loaded.items
     return LabelledImages(
-        pixels=pixels if len(rows) == len(items) else pixels[list(rows)],
+        pixels=loaded.pixels if len(rows) == len(items) else loaded.pixels[list(rows)],
         targets=torch.tensor([index[items[row].label] for row in rows], dtype=torch.int64),
         names=[items[row].name for row in rows],
         classes=list(classes),
     )
 
 
-def _digests(images: Iterable[torch.Tensor]) -> list[str]:
-    return [hashlib.sha256(image.numpy(force=True).tobytes()).hexdigest()[:16] for image in images]
+def _tidy(notes: list[str]) -> list[str]:
+    return [printable(note) for note in dict.fromkeys(notes)]

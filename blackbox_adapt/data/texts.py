@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError
-from .listing import clean, match_names, raise_problems, some
-from .tables import read_table
+from .labels import match_names
+from .listing import clean, raise_problems, some
+from .tables import Role, read_table
 
-_COLUMNS = {"class": ["label", "classname", "name", "category"], "text": ["description", "prompt", "caption"]}
+_CLASS = Role("class", ("label classname name category",))
+_TEXT = Role("text", ("description prompt caption",))
 
 
 def class_texts(
@@ -25,9 +27,12 @@ def class_texts(
         rows = [(str(name), str(text or "")) for name, text in labels.items()]
         texts = _look_up(classes, rows, "labels", problems)
     elif isinstance(labels, str | os.PathLike):
-        path = Path(labels).expanduser()
-        rows = [(name, text) for _, (name, text) in read_table(path, _COLUMNS, problems)]
-        texts = _look_up(classes, rows, str(path), problems)
+        table = read_table(Path(labels).expanduser(), [_CLASS, _TEXT])
+        problems += table.problems
+        cells = zip(*(table.column(table.require(role)) for role in (_CLASS, _TEXT)), strict=True)
+        texts = _look_up(
+            classes, [(str(name), str(text or "")) for name, text in cells], str(table), problems
+        )
     else:
         raise UsageError(f"labels is a CSV file or a mapping of class to text, not {type(labels).__name__}")
 

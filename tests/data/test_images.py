@@ -1,54 +1,22 @@
 import io
 import json
-import struct
-import zlib
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
-from blackbox_adapt.data import count_images, load_task, stream_images
+from blackbox_adapt.data import count_images, find_images, load_task, stream_images
 from blackbox_adapt.data.pool import LOOK_AHEAD
 from blackbox_adapt.errors import UsageError
 
-QUARTERS = np.array([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [220, 220, 220]]], np.uint8)
-PICTURE = QUARTERS.repeat(16, 0).repeat(16, 1)
+from .making import PICTURE, batch_of, encoded, load, png_16, write
+
 RAMP = np.linspace(0, 1, 32 * 32).reshape(32, 32)
-
-
-def batch_of(sources, depth=None, **options):
-    (batch,) = stream_images(sources, size=32, depth=depth, **options)
-    return batch
-
-
-def load(source, **options):
-    batch = batch_of([source], **options)
-    assert not batch.errors
-    return batch.pixels[0].numpy().astype(int)
-
-
-def encoded(image, format="PNG", **options):
-    file = io.BytesIO()
-    image.save(file, format, **options)
-    return file.getvalue()
-
-
-def png_16(samples, claimed_size=None):
-    """Pillow cannot write 16-bit colour."""
-    height, width, channels = samples.shape
-    header = struct.pack(">2I5B", *claimed_size or (width, height), 16, [0, 4, 2, 6][channels - 1], 0, 0, 0)
-    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in samples)
-    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
-    )
 
 
 @pytest.mark.parametrize("suffix", ["JPG", "png", "WebP", "tif", "bmp", "gif", "avif", "HEIC"])
 def test_formats(tmp_path, suffix):
-    from blackbox_adapt.data import decode  # noqa: F401  (registers HEIC with Pillow)
-
     Image.fromarray(PICTURE).save(tmp_path / f"a.{suffix}")
     assert np.abs(load(tmp_path) - PICTURE).mean() < 8
 
@@ -96,11 +64,11 @@ def test_16_bit_files_keep_every_level(channels, white):
 def test_one_scale_serves_a_task():
     bright, dim = ((RAMP * top).astype(np.uint16) for top in (4000, 1000))
     task = load_task(([bright, dim], ["bright", "dim"]), size=32)
-    depth = json.loads(json.dumps(task.depth))
+    depth = json.loads(json.dumps(task.decoding.depth))
     assert depth == {"integer": [0, 4095]}
     assert task.train.pixels.flatten(1).amax(1).tolist() == [249, 62]
     assert np.array_equal(load(dim, depth=depth), task.train.pixels[1])
-    assert "fitted on 0 to 4095" in batch_of(bright * 16, depth).errors[0]
+    assert "fitted on 0 to 4095" in batch_of(bright * 16, depth=depth).errors[0]
     dim[0, 0] = 65535  # a hot pixel
     assert load(dim, depth=depth)[0, 0, 0] == 255
 
@@ -155,3 +123,28 @@ def test_streaming_reads_a_bounded_distance_ahead():
         count_images(images)
     assert len(next(stream_images(images, size=8, depth=None, batch_size=4)).pixels) == 4
     assert len(list(images)) >= 1000 - 4 - LOOK_AHEAD
+
+
+def test_any_part_of_the_found_images_streams(tmp_path):
+    write(tmp_path, "a.png", "deep/b.png", "listed/c.png")
+    (tmp_path / "list.csv").write_text("path,label\nlisted/c.png,\ngone.png,\n")
+    sources = [tmp_path / "deep", PICTURE, tmp_path / "list.csv", tmp_path / "a.png"]
+    items, whole = find_images(sources), batch_of(sources)
+    assert [item.name for item in items] == whole.names
+    part = batch_of([items[4], items[3], items[1]])
+    assert (part.names, part.errors) == ([whole.names[row] for row in (4, 3, 1)], {1: "no such file"})
+    assert torch.equal(part.pixels, whole.pixels[[3, 1]])
+
+
+def test_links_that_loop_are_named_and_cost_nothing_else(tmp_path):
+    write(tmp_path, "photos/a.png", "photos/sub/b.png", "elsewhere/c.png")
+    for name, target in {"self": "self", "ring.png": "ring.png", "up": "..", "sub/back": ".."}.items():
+        (tmp_path / "photos" / name).symlink_to(target)
+    notes = []
+    assert count_images(tmp_path / "photos", notes) == 3
+    assert all(name in notes[0] for name in ["photos/self", "photos/up", "sub/back"])
+    batch = batch_of(tmp_path / "photos")
+    assert (len(batch.pixels), [batch.names[row] for row in batch.errors]) == (
+        2,
+        [f"{tmp_path}/photos/ring.png"],
+    )

@@ -1,6 +1,6 @@
 import numpy as np
 
-from blackbox_adapt.data.sources import has_test_split, list_labelled
+from blackbox_adapt.data.sources import list_task
 
 
 def words(listing):
@@ -8,8 +8,7 @@ def words(listing):
 
 
 def test_the_signs_are_the_same_every_time_and_the_test_has_new_words():
-    train, again, test = (list_labelled("demo-signs", split) for split in ("train", "train", "test"))
-    assert has_test_split("demo-signs")
+    (train, test), (again, _) = (list_task("demo-signs", None) for _ in range(2))
     assert np.array_equal([item.source for item in train.items], [item.source for item in again.items])
     assert [item.label for item in train.items] == [item.label for item in test.items]
     assert len(words(train)) == len(words(test)) == 40

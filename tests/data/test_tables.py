@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from blackbox_adapt.data import class_texts, load_task, spreadsheet_safe, stream_images, tables
+from blackbox_adapt.data import class_texts, load_task, spreadsheet_safe, stream_images
+from blackbox_adapt.data.tables import text as text_tables
 from blackbox_adapt.errors import DataError
 
 CLEAN = "path,label\nimg/a.png,NA\nimg/é.png,007\n"
@@ -71,8 +72,8 @@ def test_messages_name_the_cause(manifest, text, message):
 
 def test_other_encodings_and_huge_files_are_refused(manifest, monkeypatch):
     with pytest.raises(DataError, match="CSV UTF-8"):
-        load_task(manifest(CLEAN, "utf-16"), size=4)
-    monkeypatch.setattr(tables, "MAX_TABLE_BYTES", 10)
+        load_task(manifest(CLEAN, "cp1252"), size=4)
+    monkeypatch.setattr(text_tables, "MAX_TABLE_BYTES", 10)
     with pytest.raises(DataError, match="limit"):
         load_task(manifest(CLEAN), size=4)
 
@@ -91,7 +92,7 @@ def test_a_manifest_to_predict_needs_no_labels(manifest):
 def test_any_written_table_reads_back(tmp_path_factory, names, delimiter, quoting):
     path = tmp_path_factory.getbasetemp() / "texts.csv"
     with path.open("w", newline="", encoding="utf-8-sig") as file:
-        rows = [("class", "text"), *((name, f"a {name}") for name in reversed(names))]
+        rows = [("class", "text"), *(map(spreadsheet_safe, (name, f"a {name}")) for name in reversed(names))]
         csv.writer(file, delimiter=delimiter, quoting=quoting).writerows(rows)
     assert class_texts(names, path) == [f"a {name}" for name in names]
 
@@ -111,10 +112,3 @@ def test_given_texts():
         class_texts(["SeaLake", "sea_lake"])
     with pytest.raises(DataError, match="more than one text"):
         class_texts(["cat"], {"cat": "a cat", "CAT": "a tractor"})
-
-
-def test_spreadsheet_safe():
-    for text in ["=1+1", "+1", "-1", "@a", "\tx", "\rx", "  =1"]:
-        assert spreadsheet_safe(text) == f"'{text}"
-    for text in ["", "cat", "a=b", "007"]:
-        assert spreadsheet_safe(text) == text

@@ -12,15 +12,9 @@ from PIL import Image
 from blackbox_adapt.data import checks, count_images, load_labelled, load_task, stream_images
 from blackbox_adapt.errors import DataError
 
-IMAGES = np.random.default_rng(0).integers(0, 256, (60, 8, 8, 3), np.uint8)
+from .making import IMAGES, write
+
 LABELS = ["cat", "dog"] * 3
-
-
-def write(root, *names, start=0):
-    for image, name in zip(IMAGES[start:], names, strict=False):
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(image).save(root / name)
-    return root
 
 
 def labelled(images):
@@ -39,8 +33,8 @@ def test_class_folders(tmp_path):
     task = load_task(tmp_path, size=8)
     assert task.train.classes == ["2", "10", "café au lait", "train", "猫"]
     assert torch.equal(task.train.pixels, torch.from_numpy(IMAGES[[1, 0, 2, 4, 3]]))
-    assert (task.test, task.depth, len(task.notes)) == (None, None, 2)
-    assert "loose.png" in task.notes[0] and "notes.txt" in task.notes[1]
+    assert (task.test, task.decoding.depth, len(task.notes)) == (None, None, 3)
+    assert "loose.png" in task.notes[0] and "loop" in task.notes[1] and "notes.txt" in task.notes[2]
 
 
 def test_splits_match_classes_by_name(tmp_path):

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import DataError
+from ...errors import DataError
+from .limits import strips
 
 Depth = dict[str, list[float]]  # "integer" or "float" -> the values shown as black and as white
 
@@ -26,13 +27,21 @@ class Span(NamedTuple):
     high: float
 
 
-def span_of(samples: np.ndarray) -> Span:
-    if samples.dtype.kind != "f":
-        return Span("integer", float(samples.min()), float(samples.max()))
-    finite = samples[np.isfinite(samples)]
-    if not finite.size:
-        raise DataError("no pixel is a finite number")
-    return Span("float", float(finite.min()), float(finite.max()))
+class OutOfRange(DataError):
+    """The image is sound, but its values do not fit the scale of the training images."""
+
+
+def span_of(samples: np.ndarray, no_data: float | None = None) -> Span:
+    ends = []
+    for rows in strips(*samples.shape[:2]):
+        real = samples[rows]
+        if (gaps := _gaps(real, no_data)).any():
+            real = real[~gaps]
+        if real.size:
+            ends += [float(real.min()), float(real.max())]
+    if not ends:
+        raise DataError("every pixel is marked as missing, or is not a number")
+    return Span("float" if samples.dtype.kind == "f" else "integer", min(ends), max(ends))
 
 
 def choose_depth(spans: Iterable[Span]) -> Depth | None:
@@ -46,18 +55,40 @@ def choose_depth(spans: Iterable[Span]) -> Depth | None:
     return depth or None
 
 
-def to_8_bits(samples: np.ndarray, depth: Depth | None) -> np.ndarray:
+def scale_of(span: Span, depth: Depth | None) -> list[float]:
     """Where `depth` has no scale for this kind of sample, the image gets the usual range that holds it."""
-    span = span_of(samples)
-    black, white = (depth or {}).get(span.kind) or _usual_range(span)
-    unit = (samples.astype(np.float32) - black) / (white - black)
-    outside = np.isfinite(unit) & (np.abs(unit - 0.5) > 0.501 + _OVERSHOOT)
-    if outside.mean() > _OUTLIERS:
-        raise DataError(
+    return (depth or {}).get(span.kind) or _usual_range(span)
+
+
+def to_8_bits(
+    samples: np.ndarray, span: Span, depth: Depth | None, no_data: float | None = None
+) -> np.ndarray:
+    """Gaps become 0."""
+    black, white = scale_of(span, depth)
+    levels = np.empty(samples.shape, np.uint8)
+    outliers = 0
+    for rows in strips(*samples.shape[:2]):
+        with np.errstate(over="ignore"):
+            unit = (samples[rows].astype(np.float32) - black) / (white - black)
+        if no_data is not None:
+            unit[samples[rows] == no_data] = 0
+        outliers += int((np.isfinite(unit) & (np.abs(unit - 0.5) > 0.501 + _OVERSHOOT)).sum())
+        levels[rows] = np.rint(np.nan_to_num(unit).clip(0, 1) * 255)
+    if outliers > _OUTLIERS * samples.size:
+        raise OutOfRange(
             f"its values run from {span.low:g} to {span.high:g}, but the adapter was fitted on {black:g} to "
             f"{white:g}; rescale the image, or fit again with images like it"
         )
-    return np.rint(np.nan_to_num(unit).clip(0, 1) * 255).astype(np.uint8)
+    return levels
+
+
+def alpha_levels(alpha: np.ndarray) -> np.ndarray:
+    return alpha if alpha.dtype == np.uint8 else to_8_bits(alpha, span_of(alpha), None)
+
+
+def _gaps(samples: np.ndarray, no_data: float | None) -> np.ndarray:
+    gaps = ~np.isfinite(samples)
+    return gaps if no_data is None else gaps | (samples == no_data)
 
 
 def _usual_range(span: Span) -> list[float]:

@@ -1,0 +1,127 @@
+"""Which of a table's columns hold the images, the labels and the split."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import DataError
+from .labels import NoLabels, is_blank
+from .listing import some
+from .splits import TRAIN, VALIDATION, role_of
+from .tables import Role, Table
+from .tables.table import plain_heading
+
+PATH = Role(
+    "path",
+    (
+        "file filename filepath image imagefile imagename imagepath img",
+        "filenames filepaths paths fname imagefilename imagefilepath imgname imgpath",
+        "photo picture pixelvalues",
+        "imageid imgid fileid photoid idcode",
+        "id",
+        "name",
+    ),
+)
+LABEL = Role(
+    "label",
+    ("class classname category labels target", "labelname categoryname finelabel classid labelid categoryid"),
+)
+_SPLIT = Role("split", ())
+_FLAGS = {"istrain": (TRAIN, "test"), "istest": ("test", TRAIN), "isvalid": (VALIDATION, TRAIN)}
+_FLAGS |= {"istraining": _FLAGS["istrain"], "isval": _FLAGS["isvalid"]}
+_TRUTH = {"1": True, "1.0": True, "1,0": True, "true": True, "yes": True}
+_TRUTH |= {"0": False, "0.0": False, "0,0": False, "false": False, "no": False, "": False, "none": False}
+ROBOFLOW_TABLE = "_classes.csv"
+
+
+def image_column(table: Table) -> int:
+    in_memory_alone = table.path is None and len(table.headings) == 1
+    return 0 if in_memory_alone or _from_roboflow(table) else table.require(PATH)
+
+
+def split_column(table: Table, images: int) -> tuple[int | None, list[str]]:
+    """Its index and each row's split, or nothing if there is none."""
+    if _from_roboflow(table):
+        return None, []
+    if (index := table.find(_SPLIT)) is not None:
+        cells = _texts(table.column(index))
+        if any(cells) and not any(map(role_of, set(cells))):
+            values = some(map(repr, sorted(set(cells))))
+            raise DataError(f"{table}: its split column holds {values}; write train or test, or rename it")
+        return index, cells
+    taken = {images, *LABEL.candidates(table.headings)}
+    for index, heading in enumerate(table.headings):
+        if index in taken:
+            continue
+        if marks := _FLAGS.get(plain_heading(heading)):
+            if (flags := _flags(table.column(index))) is not None:
+                return index, [marks[not flag] for flag in flags]
+        elif _is_plain(column := table.column(index)):
+            roles = {role_of(cell) for cell in set(_texts(column)) - {""}}
+            if {TRAIN} < roles and None not in roles:
+                return index, _texts(column)
+    return None, []
+
+
+def label_cells(table: Table, taken: Sequence[int | None]) -> tuple[Sequence[Any], str | None]:
+    """Each row's label, and the heading of a column that was taken only because there is no other."""
+    if not _from_roboflow(table) and (index := table.find(LABEL)) is not None:
+        return table.column(index), None
+    others = other_columns(table, taken)
+    if len(others) > 1 or _from_roboflow(table):
+        if (marked := _one_hot(table, others)) is not None:
+            return marked, None
+    elif others and is_categorical(cells := table.column(others[0])):
+        return cells, table.headings[others[0]]
+    raise NoLabels(f"{table} needs a column named 'label'; it has {table.describe_columns()}")
+
+
+def other_columns(table: Table, taken: Sequence[int | None]) -> list[int]:
+    """Without the row numbers that pandas and databases add."""
+    numbering = () if _from_roboflow(table) else ("id", "index", "unnamed0", "indexlevel0")
+    return [
+        index
+        for index, heading in enumerate(table.headings)
+        if index not in taken and heading and plain_heading(heading) not in numbering
+    ]
+
+
+def is_categorical(cells: Sequence[Any]) -> bool:
+    values = [text for text in _texts(cells) if text] if _is_plain(cells) else []
+    return 2 <= len(set(values)) <= len(values) / 2
+
+
+def _one_hot(table: Table, columns: Sequence[int]) -> list[list[str]] | None:
+    """A column for each class, with 1 in the rows of its images."""
+    marked: list[list[str]] = []
+    for index in columns:
+        if (flags := _flags(table.column(index))) is None:
+            return None
+        marked = marked or [[] for _ in flags]
+        if not (_from_roboflow(table) and table.headings[index] == "Unlabeled"):
+            for labels, flag in zip(marked, flags, strict=True):
+                labels.extend([table.headings[index]] * flag)
+    return marked if any(marked) else None
+
+
+def _flags(cells: Sequence[Any]) -> list[bool] | None:
+    if not _is_plain(cells):
+        return None
+    texts = [text.casefold() for text in _texts(cells)]
+    return [_TRUTH[text] for text in texts] if _TRUTH.keys() >= set(texts) else None
+
+
+def _is_plain(cells: Sequence[Any]) -> bool:
+    return all(isinstance(cell, str | int | float | None) for cell in cells)
+
+
+def _texts(cells: Sequence[Any]) -> list[str]:
+    return ["" if is_blank(cell) else str(cell).strip() for cell in cells]
+
+
+def _from_roboflow(table: Table) -> bool:
+    """Its headings are class names, whatever else they look like."""
+    return (
+        table.path is not None
+        and table.path.name == ROBOFLOW_TABLE
+        and "filename" in [plain_heading(heading) for heading in table.headings[:1]]
+    )
