@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import DataError
-from .labels import NoLabels, is_blank
+from .labels import NoLabels, fold, is_blank
 from .listing import some
 from .splits import TRAIN, VALIDATION, role_of
 from .tables import Role, Table
@@ -28,8 +28,8 @@ LABEL = Role(
 _SPLIT = Role("split", ())
 _FLAGS = {"istrain": (TRAIN, "test"), "istest": ("test", TRAIN), "isvalid": (VALIDATION, TRAIN)}
 _FLAGS |= {"istraining": _FLAGS["istrain"], "isval": _FLAGS["isvalid"]}
-_TRUTH = {"1": True, "1.0": True, "1,0": True, "true": True, "yes": True}
-_TRUTH |= {"0": False, "0.0": False, "0,0": False, "false": False, "no": False, "": False, "none": False}
+_TRUTH = dict.fromkeys(map(fold, ["1", "true", "yes"]), True)
+_TRUTH |= dict.fromkeys(map(fold, ["0", "false", "no", ""]), False)
 ROBOFLOW_TABLE = "_classes.csv"
 
 
@@ -72,7 +72,19 @@ def label_cells(table: Table, taken: Sequence[int | None]) -> tuple[Sequence[Any
             return marked, None
     elif others and is_categorical(cells := table.column(others[0])):
         return cells, table.headings[others[0]]
-    raise NoLabels(f"{table} needs a column named 'label'; it has {table.describe_columns()}")
+    raise NoLabels(
+        f"{table} needs a column named 'label'; it has {table.describe_columns()}{_spoiler(table, others)}"
+    )
+
+
+def _spoiler(table: Table, columns: Sequence[int]) -> str:
+    """For a table that nearly has a column for each class, the first cell that is in the way."""
+    if any(any(_flags(table.column(index)[:20]) or ()) for index in columns):
+        for index in columns:
+            for row, cell in enumerate(table.column(index)):
+                if _flags([cell]) is None:
+                    return f". If those are classes, {cell!r:.40} ({table.place(row)}) must be 1 or 0"
+    return ""
 
 
 def other_columns(table: Table, taken: Sequence[int | None]) -> list[int]:
@@ -106,8 +118,12 @@ def _one_hot(table: Table, columns: Sequence[int]) -> list[list[str]] | None:
 def _flags(cells: Sequence[Any]) -> list[bool] | None:
     if not _is_plain(cells):
         return None
-    texts = [text.casefold() for text in _texts(cells)]
-    return [_TRUTH[text] for text in texts] if _TRUTH.keys() >= set(texts) else None
+    texts, truth = _texts(cells), {}
+    for text in set(texts):
+        if fold(text) not in _TRUTH:
+            return None
+        truth[text] = _TRUTH[fold(text)]
+    return [truth[text] for text in texts]
 
 
 def _is_plain(cells: Sequence[Any]) -> bool:

@@ -63,7 +63,9 @@ class _Finder:
         for part in path.parent.parts:
             matches = [] if os.path.lexists(folder / part) else self._contents(folder).get(_key(part), [])
             folder /= matches[0] if len(matches) == 1 else part
-        matches = self._contents(folder).get(_key(path.name), [])
+        contents = self._contents(folder)
+        # A column of numeric ids turns into floats once it has had an empty cell.
+        matches = contents.get(_key(path.name)) or contents.get(_key(path.name).removesuffix(".0"), [])
         return [folder / match for match in matches if not os.path.isdir(folder / match)]  # noqa: PTH112
 
     def search(self, start: Path, names: list[str], role: str | None) -> list[list[Path]]:
@@ -74,11 +76,11 @@ class _Finder:
             holders: dict[str, list[Path]] = {}
             for folder in candidates:
                 for key in self._contents(folder):
-                    holders.setdefault(key, []).append(folder)
+                    holders.setdefault(key.removesuffix(".0"), []).append(folder)
             hits = [
                 {
                     f: paths
-                    for f in holders.get(_key(name.partition("/")[0]), ())
+                    for f in holders.get(_key(name.partition("/")[0]).removesuffix(".0"), ())
                     if (paths := self.find(f, name))
                 }
                 for name in names

@@ -1,6 +1,7 @@
 """The names of training and test splits, and the choice among them."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
@@ -25,7 +26,7 @@ Lister = Callable[[], Listing]
 
 def role_of(name: str) -> str | None:
     """For a name that says nothing else, such as `Training_Set` or `test1`, but not `test tube`."""
-    match = _SPLIT_NAME.fullmatch(re.sub(r"[\W\d_]", "", name.casefold()))
+    match = _SPLIT_NAME.fullmatch(re.sub(r"[\W\d_]", "", unicodedata.normalize("NFKC", name).casefold()))
     return _ROLES[match[1]] if match else None
 
 

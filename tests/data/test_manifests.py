@@ -72,12 +72,24 @@ def test_other_splits(table):
 
 
 def test_numbers(table):
-    assert read(table("label", "0", "1", "0.0", "1.00"))[0] == {"0": "0", "1": "1", "2": "0", "3": "1"}
+    assert read(table("label", "0", "1", "0.0", "1.00e+00"))[0] == {"0": "0", "1": "1", "2": "0", "3": "1"}
     assert read(table("label,split", "0,train", "+1,train", "1.0,test"))[1] == {"2": "+1"}
     distinct = ["007", "7", "07", "1.5", "2.0", "-7"]
     assert sorted(read(table("label", *distinct))[0].values()) == sorted(distinct)
     with pytest.raises(DataError, match=r"'1\.1' .*'1\.10'"):
         read(table("label", "1.1", "1.10"))
+
+
+@pytest.mark.parametrize("cell", ["apple.", "\uff41pple", "app\u200ble", "\x1b[32mapple\x1b[0m"])
+def test_labels_that_look_alike_are_not_two_classes(table, cell):
+    with pytest.raises(DataError, match="differ only in how they are written"):
+        read(table("label", "apple", "plum", cell))
+
+
+@pytest.mark.parametrize("cell", ["NaN", "#N/A", "NULL"])
+def test_a_missing_number_is_not_a_class(table, cell):
+    with pytest.raises(DataError, match=f"2.png has '{cell}' for a label"):
+        read(table("label", "0", "1", cell))
 
 
 @pytest.mark.parametrize("cell", ["a|b", "a; c", "a b", '"a,b"', "\"['a', 'b']\"", '"[0, 1]"'])
@@ -90,6 +102,8 @@ def test_columns_of_ones_and_zeros(table):
     assert read(table("a,b", "1,0", "0.0,1.0", "0,0")) == ({"0": "a", "1": "b"}, None)
     with pytest.raises(DataError, match=r"line 4: .*2\.png has several labels.*'a', 'b'"):
         read(table("a,b", "1,0", "0,1", "1,1"))
+    with pytest.raises(DataError, match=r"'x' .*line 3\) must be 1 or 0"):
+        read(table("a,b", "1,0", "0,x"))
 
 
 def test_names_with_separators_are_one_label(table):
