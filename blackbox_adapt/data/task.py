@@ -16,6 +16,8 @@ from .pixels import Decoding
 from .pixels.depth import Depth, OutOfRange
 from .sources import list_task, list_test
 
+_CLASSES_NAMED = 30
+
 
 @dataclass
 class LabelledImages:
@@ -30,6 +32,17 @@ class LabelledImages:
     def take(self, rows: list[int]) -> "LabelledImages":
         names = [self.names[row] for row in rows]
         return LabelledImages(self.pixels[rows], self.targets[rows], names, self.classes)
+
+    def counts(self) -> dict[str, int]:
+        """How many images each class has."""
+        return dict(
+            zip(self.classes, self.targets.bincount(minlength=len(self.classes)).tolist(), strict=True)
+        )
+
+    def describe(self) -> str:
+        """The classes by name, so that a misread layout shows before anything is paid for."""
+        named = some((f"{name} ({count:,})" for name, count in self.counts().items()), _CLASSES_NAMED)
+        return printable(f"{counted(len(self), 'image')} in {len(self.classes):,} classes: {named}")
 
     def digests(self) -> list[str]:
         """A short fingerprint of each image's pixels."""

@@ -26,6 +26,8 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM", 
 pillow_heif.register_heif_opener()
 # Slide scanners write profiles of several megabytes. Pillow's limit on a file's text in all still holds.
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
+# glibc keeps freed blocks of up to 32 MiB for the thread that had them, so each would keep a whole image.
+Image.core.set_block_size(max(Image.core.get_block_size(), 64 * 2**20))
 
 
 def decode(source: Any, decoding: Decoding, draft: int | None, reserve: Reserve) -> Raster:
