@@ -44,10 +44,9 @@ class Bedrock(Embedder):
         # Never both in one request: the reply would be the mean of the two vectors.
         config = {"embeddingConfig": {"outputEmbeddingLength": options.dimension}}
         self._image_body, self._text_body = {"inputImage": IMAGE, **config}, {"inputText": TEXT, **config}
-        asked = {"image_body": self._image_body, "text_body": self._text_body, "vectors_path": "embedding"}
-        identity = {"provider": "aws-bedrock", **self._client.identity, "model": options.model, **asked}
+        asked = {"image_body": self._image_body, "text_body": self._text_body, "vectors_path": "[embedding]"}
         self.info = ProviderInfo(
-            identity=identity | options.scoring(),
+            identity=options.identity("aws-bedrock", options.model, **asked) | self._client.identity,
             kind="logits",
             max_size=2048,
             max_concurrency=options.concurrency,

@@ -29,9 +29,10 @@ class EmbedderOptions(RemoteOptions):
     # CLIP's training ends at this scale, and SigLIP's near it, so losses behave as they do in the papers.
     logit_scale: float = Field(100, gt=0, description="A score is this times the cosine of image and text.")
 
-    def scoring(self) -> dict[str, Any]:
-        """For the identity, which an export passes on to a deployment."""
-        return {"score": "logit_scale * cosine(image vector, text vector)", "logit_scale": self.logit_scale}
+    def identity(self, provider: str, model: str | None, **requests: Any) -> dict[str, Any]:
+        """An export passes `scoring` on, so it has all that a deployment needs to get the same scores."""
+        score = {"score": "logit_scale * cosine(image vector, text vector)", "logit_scale": self.logit_scale}
+        return {"provider": provider, "model": model, "scoring": {"model": model, **requests, **score}}
 
 
 class Embedder(Provider):

@@ -69,13 +69,19 @@ class Embeddings(Embedder):
         self._endpoint = Endpoint(options.url, options, options.key())
         self.secrets = self._endpoint.secrets
         self.texts_at_once = _BATCH if lists(options.text_body, TEXT) else 1
-        asked = options.model_dump(include={"model", "image_body", "text_body", "vectors_path"})
+        named = {"model": options.model} if options.model else {}
+        self._image_body, self._text_body = named | options.image_body, named | options.text_body
+        asked: dict[str, Any] = {
+            "image_body": self._image_body,
+            "text_body": self._text_body,
+            "vectors_path": options.vectors_path,
+        }
         self._local: LocalTexts | None = None
         if options.text_model:
             self._local, described = _local_texts(options.text_model)
             asked |= {"text_body": None, "text_model": described}
         self.info = ProviderInfo(
-            identity={"provider": "embeddings", **self._endpoint.identity, **asked, **options.scoring()},
+            identity=options.identity("embeddings", options.model, **asked) | self._endpoint.identity,
             kind="logits",
             image_size=options.image_size,
             max_batch=options.batch or (_BATCH if lists(options.image_body, IMAGE) else 1),
@@ -97,10 +103,10 @@ class Embeddings(Embedder):
         return () if self._local else super().errands(fresh=fresh)
 
     def embed_images(self, images: Tensor) -> Any:
-        return self._post(fill(self._options.image_body, IMAGE, [png_base64(image) for image in images]))
+        return self._post(fill(self._image_body, IMAGE, [png_base64(image) for image in images]))
 
     def embed_texts(self, texts: Sequence[str]) -> tuple[Any, None]:
-        return self._post(fill(self._options.text_body, TEXT, texts)), None
+        return self._post(fill(self._text_body, TEXT, texts)), None
 
     def text_cost(self, texts: Sequence[str]) -> float | None:
         price = self.info.price if self._options.text_price is None else self._options.text_price
@@ -109,8 +115,7 @@ class Embeddings(Embedder):
     def _post(self, body: dict[str, Any]) -> Any:
         import jmespath
 
-        named = {"model": self._options.model} if self._options.model else {}
-        response = self._endpoint.post(json.dumps(named | body).encode(), "application/json")
+        response = self._endpoint.post(json.dumps(body).encode(), "application/json")
         reply = read_json(response.content, self.info.host, self.secrets)
         try:
             vectors = jmespath.search(self._options.vectors_path, reply)

@@ -63,11 +63,10 @@ class Vertex(Embedder):
         parameters = {"parameters": {"dimension": options.dimension}}
         self._image_body = {"instances": [{"image": {"bytesBase64Encoded": IMAGE}}], **parameters}
         self._text_body = {"instances": [{"text": TEXT}], **parameters}
-        identity = {"provider": "google-vertex", "host": host_of(base), "model": options.model}
-        asked = {"image_body": self._image_body, "text_body": self._text_body}
-        where = {"vectors_path": "predictions[].not_null(imageEmbedding, textEmbedding)"}
+        path = "predictions[].not_null(imageEmbedding, textEmbedding)"
+        asked = {"image_body": self._image_body, "text_body": self._text_body, "vectors_path": path}
         self.info = ProviderInfo(
-            identity=identity | asked | where | options.scoring(),
+            identity=options.identity("google-vertex", options.model, **asked) | {"host": host_of(base)},
             kind="logits",
             image_size=512,  # The service resizes every image to this.
             max_size=2048,

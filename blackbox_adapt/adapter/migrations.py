@@ -19,6 +19,7 @@ def migrate(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> None:
 
 def _from_1(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     _separate_captions(manifest, tensors)
+    _keep_local_pixels(manifest)
     manifest["results"] = _typed_results(manifest) if manifest.get("results") else None
 
 
@@ -32,6 +33,13 @@ def _separate_captions(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> 
         manifest["method"] = settings["prompt"] = "caption"
     else:
         del tensors["prompt.captions"], tensors["prompt.caption_threshold"]
+
+
+def _keep_local_pixels(manifest: dict[str, Any]) -> None:
+    """Format 1 was fitted to the pixels that a classifier's settings describe, right or wrong."""
+    spec = (manifest["provider"] or {}).get("spec")
+    if spec and spec["name"] == "local-hf":
+        spec["options"]["check_pixels"] = False
 
 
 def _typed_results(manifest: dict[str, Any]) -> dict[str, Any]:

@@ -108,6 +108,7 @@ def _describe(adapter: Adapter, format: str, modules: dict[Path, bytes]) -> dict
         "labels": record.space.labels if record else [],
         "score_kind": record and record.space.kind,
         "texts": record and record.texts,
+        "scoring": record and record.identity.get("scoring"),
         "model_version": record and record.version,
         "sha256": {path.name: _digest(content) for path, content in modules.items()},
     }

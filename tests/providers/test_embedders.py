@@ -17,10 +17,9 @@ TEXTS = ["a red wall", "a green wall", "a blue wall"]
 TRUTH = scores(IMAGE[0].numpy(), TEXTS)
 
 
-@pytest.fixture(params=["embeddings", "aws-bedrock", "google-vertex"])
+@pytest.fixture
 def server(request):
-    kinds = {kind.provider: kind for kind in (EmbeddingServer(), BedrockServer(), VertexServer())}
-    with kinds[request.param] as running:
+    with getattr(request, "param", EmbeddingServer)() as running:
         yield running
 
 
@@ -35,6 +34,7 @@ def run_errands(provider, fresh=False):
             errand.run()
 
 
+@pytest.mark.parametrize("server", [EmbeddingServer, BedrockServer, VertexServer], indirect=True)
 def test_each_text_is_embedded_once_and_not_before_an_image_needs_it(server):
     first = bind(server)
     assert first.errands()

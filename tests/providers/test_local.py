@@ -1,6 +1,7 @@
 import json
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from PIL import Image
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from blackbox_adapt import BbadaptError, fit, load_provider
+from blackbox_adapt.adapter.migrations import migrate
 from blackbox_adapt.core.pixels import to_float
 from blackbox_adapt.core.pretrained import cpu_has
 from blackbox_adapt.core.resize import Resize
@@ -220,3 +222,13 @@ def test_mistakes_get_one_line(tmp_path, name, options, message):
     with pytest.raises(BbadaptError, match=message) as error:
         load_provider(name, **{"model": save_vit(tmp_path)} | options)
     assert "\n" not in str(error.value)
+
+
+def test_an_adapter_of_format_1_keeps_the_pixels_that_it_was_fitted_to(tmp_path):
+    options = {"model": save_architecture(tmp_path / "model", "MobileViT")}
+    manifest = json.loads((Path(__file__).parents[1] / "format_1/readout/adapter.json").read_text())
+    manifest["provider"]["spec"] = {"name": "local-hf", "options": options}
+    migrate(manifest, {"prompt.caption_threshold": 0})
+    reopened = load_provider("local-hf", **manifest["provider"]["spec"]["options"])
+    assert not reopened._run.model_input.bgr
+    assert "pixels" not in reopened.info.identity
