@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .core.registry import load_provider
     from .errors import BbadaptError, ProviderError, TransientError
     from .fitting.api import fit, plan_fit
+    from .labelling.suggestions import Suggestion, suggest
     from .provider import Options, Provider, ProviderInfo, Reply, from_function
 
 # Loaded on first use, so that the command line starts without torch.
@@ -17,6 +18,7 @@ _MODULES = {
     "comparison.planning": ["compare", "plan_comparison"],
     "errors": ["BbadaptError", "ProviderError", "TransientError"],
     "fitting.api": ["fit", "plan_fit"],
+    "labelling.suggestions": ["Suggestion", "suggest"],
     "provider": ["Options", "Provider", "ProviderInfo", "Reply", "from_function"],
     "core.registry": ["load_provider"],
 }
@@ -30,6 +32,7 @@ __all__ = [
     "ProviderError",
     "ProviderInfo",
     "Reply",
+    "Suggestion",
     "TransientError",
     "compare",
     "fit",
@@ -37,6 +40,7 @@ __all__ = [
     "load_provider",
     "plan_comparison",
     "plan_fit",
+    "suggest",
 ]
 
 

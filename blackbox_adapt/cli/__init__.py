@@ -13,7 +13,18 @@ import click
 
 from ..errors import BbadaptError
 
-_COMMANDS = ("fit", "evaluate", "predict", "apply", "export", "bundle", "compare", "providers", "cache")
+_COMMANDS = (
+    "fit",
+    "evaluate",
+    "predict",
+    "apply",
+    "export",
+    "bundle",
+    "compare",
+    "suggest",
+    "providers",
+    "cache",
+)
 
 
 class _Commands(click.Group):

@@ -75,3 +75,11 @@ def progress_bar() -> Iterator[Callable[[Status], None]]:
             bar.stop()
             click.echo("Interrupted. The same command resumes it.", err=True)
             raise SystemExit(130) from None
+
+
+@contextmanager
+def counting_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """For local work. It is told how much is done, and of how much."""
+    with Progress(*Progress.get_default_columns(), console=console(stderr=True), transient=True) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,1 @@
+"""Choosing the images that are most worth labelling. Nothing here calls a provider."""
