@@ -1,5 +1,6 @@
 """Which of a table's columns hold the images, the labels and the split."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,10 +27,12 @@ LABEL = Role(
     ("class classname category labels target", "labelname categoryname finelabel classid labelid categoryid"),
 )
 _SPLIT = Role("split", ())
+_MAYBE_SPLIT = ("set", "subset", "dataset", "partition", "usage", "phase", "stage", "splits", "datasplit")
 _FLAGS = {"istrain": (TRAIN, "test"), "istest": ("test", TRAIN), "isvalid": (VALIDATION, TRAIN)}
 _FLAGS |= {"istraining": _FLAGS["istrain"], "isval": _FLAGS["isvalid"]}
 _TRUTH = dict.fromkeys(map(fold, ["1", "true", "yes"]), True)
 _TRUTH |= dict.fromkeys(map(fold, ["0", "false", "no", ""]), False)
+_FURTHER_LABEL = re.compile(r"label[ _]?[2-9]", re.IGNORECASE)
 ROBOFLOW_TABLE = "_classes.csv"
 
 
@@ -48,30 +51,38 @@ def split_column(table: Table, images: int) -> tuple[int | None, list[str]]:
             values = some(map(repr, sorted(set(cells))))
             raise DataError(f"{table}: its split column holds {values}; write train or test, or rename it")
         return index, cells
-    taken = {images, *LABEL.candidates(table.headings)}
-    for index, heading in enumerate(table.headings):
-        if index in taken:
+    labels = LABEL.candidates(table.headings)
+    for index, heading in enumerate(map(plain_heading, table.headings)):
+        if index in (images, *labels) or not _is_plain(column := table.column(index)):
             continue
-        if marks := _FLAGS.get(plain_heading(heading)):
-            if (flags := _flags(table.column(index))) is not None:
-                return index, [marks[not flag] for flag in flags]
-        elif _is_plain(column := table.column(index)):
-            roles = {role_of(cell) for cell in set(_texts(column)) - {""}}
-            if {TRAIN} < roles and None not in roles:
-                return index, _texts(column)
+        marks = _FLAGS.get(f"is{heading}" if labels and heading in ("train", "test") else heading)
+        if marks and (flags := _flags(column)) is not None:
+            return index, [marks[not flag] for flag in flags]
+        cells = _texts(column)
+        roles = {role_of(cell) for cell in set(cells) - {""}}
+        # Under another heading the values must leave no doubt: a status may be "valid".
+        if (heading in _MAYBE_SPLIT and roles - {None}) or ({TRAIN} < roles and None not in roles):
+            return index, cells
     return None, []
 
 
 def label_cells(table: Table, taken: Sequence[int | None]) -> tuple[Sequence[Any], str | None]:
     """Each row's label, and the heading of a column that was taken only because there is no other."""
     if not _from_roboflow(table) and (index := table.find(LABEL)) is not None:
-        return table.column(index), None
+        further = [i for i, heading in enumerate(table.headings) if _FURTHER_LABEL.fullmatch(heading)]
+        if not further or "confidence" in table.headings:  # `predict` ranks its guesses so
+            return table.column(index), None
+        rows = zip(*map(table.column, [index, *further]), strict=True)
+        return [[cell for cell in row if not is_blank(cell)] for row in rows], None
     others = other_columns(table, taken)
     if len(others) > 1 or _from_roboflow(table):
         if (marked := _one_hot(table, others)) is not None:
             return marked, None
     elif others and is_categorical(cells := table.column(others[0])):
-        return cells, table.headings[others[0]]
+        heading = table.headings[others[0]]
+        return [text.split() for text in _texts(cells)] if plain_heading(
+            heading
+        ) == "tags" else cells, heading
     raise NoLabels(
         f"{table} needs a column named 'label'; it has {table.describe_columns()}{_spoiler(table, others)}"
     )
@@ -99,7 +110,7 @@ def other_columns(table: Table, taken: Sequence[int | None]) -> list[int]:
 
 def is_categorical(cells: Sequence[Any]) -> bool:
     values = [text for text in _texts(cells) if text] if _is_plain(cells) else []
-    return 2 <= len(set(values)) <= len(values) / 2
+    return 2 <= len(set(values)) <= 0.75 * len(values)
 
 
 def _one_hot(table: Table, columns: Sequence[int]) -> list[list[str]] | None:

@@ -1,5 +1,7 @@
 """Which of the tables in a folder label its images."""
 
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,15 +10,16 @@ from ..errors import DataError
 from .columns import ROBOFLOW_TABLE, image_column, is_categorical, other_columns
 from .folders import subfolders, walk
 from .labels import NoLabels, fold
-from .listing import Item, Listing, clean, some
+from .listing import Listing, clean, some
 from .manifests import Manifest, manifest_images, read_manifest
-from .splits import Splits, role_within
+from .splits import BATCH, Splits, role_within
 from .table_sets import note_unlisted
-from .tables import NoHeader, Table
+from .tables import TABLE_SUFFIXES, NoHeader
 
 #: By Hugging Face's and Roboflow's conventions these label the folder, whatever its own folders are called.
 NAMED_TABLES = ("metadata.csv", "metadata.jsonl", "metadata.parquet", ROBOFLOW_TABLE)
 _SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".parquet")
+_ABOUT_LABELS = re.compile(r".*(label|metadata|annotation|truth|classes)", re.IGNORECASE)
 _MOST_TABLES = 20  # more are each an image's own
 
 Placed = set[tuple[tuple[str, ...], str]]  # the folders above an image, and its label
@@ -33,43 +36,48 @@ class FolderTables:
 def find_tables(folder: Path, files: Sequence[Path], names: Sequence[str]) -> FolderTables:
     """`files` and `names` are the files and the folders directly in `folder`."""
     found = FolderTables()
-    tables = [file for file in files if file.suffix.lower() in _SUFFIXES]
-    for path in filter(_is_named, tables):
+    for path in filter(_is_named, files):
         _read_named(path, names, found)
-    # A competition's sample submission has the right columns and made-up labels.
-    others = [path for path in tables if not _is_named(path) and "submission" not in path.name.lower()]
+    others = [path for path in files if not _is_named(path) and _may_label(path)]
     if len(others) > _MOST_TABLES:
         others = [path for path in others if path.suffix.lower() == ".parquet"]
     for path in () if found.labelling else others:
-        try:
-            manifest = Manifest(read_manifest(path))
-        except (NoHeader, NoLabels):
-            continue
-        except DataError as error:
-            if path.suffix.lower() != ".txt":  # which is mostly prose
-                if not _class_folders(folder, names) and not any(subfolders(folder / name) for name in names):
-                    raise
-                found.notes.append(f"Took no labels from a table: {error}")
-            continue
-        if _relabels(folder, names, manifest):
-            found.labelling[path] = manifest.splits
+        _read_other(path, names, found)
     return found
 
 
-def labels_below(others: Sequence[str], images: Sequence[Item]) -> Listing | None:
-    """Hugging Face also lets each of a folder's folders have a table of its own."""
+def labels_below(folder: Path, others: Sequence[str], by_folder: Listing) -> Listing | None:
+    """Hugging Face also lets each of a folder's folders have a table of its own. Others raise a doubt."""
     listing = Listing()
-    for path in filter(_is_named, map(Path, others)):
+    for path in (Path(name) for name in others if _ABOUT_LABELS.match(os.path.basename(name))):  # noqa: PTH119
+        if path.parent == folder or path.suffix.lower() not in (".csv", ".jsonl", ".parquet"):
+            continue
         try:
             manifest = Manifest(read_manifest(path))
         except (NoHeader, NoLabels):
             continue
-        if not manifest.unnamed_label:
+        except DataError:
+            if _is_named(path):
+                raise
+            continue
+        if _is_named(path) and not manifest.unnamed_label:
             listing.add(manifest.splits.train())
+        elif len({item.label for item in manifest.splits.together().items}) > 1 and not by_folder.doubts:
+            by_folder.doubts.append(
+                f"{path} gives the images of one folder several classes. To use such tables, name them "
+                f"metadata{path.suffix} and their column of classes 'label'; {_as_classes(folder)}"
+            )
     if not listing.items:
         return None
-    listing.notes += note_unlisted(images, listing)
+    listing.notes += note_unlisted(by_folder.items, listing)
     return listing
+
+
+def _may_label(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    if "submission" in path.name.lower():  # a competition's sample has the right columns and made-up labels
+        return False
+    return suffix in _SUFFIXES or (suffix in TABLE_SUFFIXES and bool(_ABOUT_LABELS.match(path.name)))
 
 
 def _is_named(path: Path) -> bool:
@@ -77,16 +85,43 @@ def _is_named(path: Path) -> bool:
 
 
 def _read_named(path: Path, names: Sequence[str], found: FolderTables) -> None:
-    table = None
     try:
-        manifest = Manifest(table := read_manifest(path))
+        manifest = Manifest(read_manifest(path))
     except (NoHeader, NoLabels) as error:
         found.notes.append(f"Took no labels from a table: {error}")
-        if not names or (table and isinstance(error, NoLabels) and _may_hold_classes(table)):
-            otherwise = f". Rename its column of classes; {_as_classes(path.parent)}" if names else ""
-            found.doubts.append(f"{error}{otherwise}")
+        if not names:
+            found.doubts.append(str(error))
+        elif isinstance(error, NoLabels) and _may_hold_classes(path):
+            found.doubts.append(f"{error}. Rename its column of classes; {_as_classes(path.parent)}")
         return
-    if not manifest.unnamed_label or _relabels(path.parent, names, manifest):
+    listing = manifest.splits.together()
+    if names and not listing.items and not listing.problems:
+        found.notes.append(f"Took no labels from a table: {path} has none")
+    elif not manifest.unnamed_label or _relabels(path.parent, names, manifest):
+        found.labelling[path] = manifest.splits
+
+
+def _read_other(path: Path, names: Sequence[str], found: FolderTables) -> None:
+    """Such a table may be about anything, so its faults count only if the folders look like no classes."""
+    folder, batches = path.parent, all(map(BATCH.fullmatch, names))
+    try:
+        manifest = Manifest(read_manifest(path))
+    except NoHeader:
+        return
+    except NoLabels as error:
+        if (batches or _ABOUT_LABELS.match(path.name)) and _may_hold_classes(path):
+            otherwise = f"; {_as_classes(folder)}" if _class_folders(folder, names) else ""
+            found.doubts.append(f"{error}. Rename its column of classes{otherwise}")
+        return
+    except DataError as error:
+        if path.suffix.lower() == ".txt":  # which is mostly prose
+            return
+        if not _class_folders(folder, names) and not any(subfolders(folder / name) for name in names):
+            raise
+        found.notes.append(f"Took no labels from a table: {error}")
+        found.doubts += [f"{error}; or {_as_classes(folder)}"] if batches else []
+        return
+    if _relabels(folder, names, manifest):
         found.labelling[path] = manifest.splits
 
 
@@ -130,8 +165,9 @@ def _agrees(placed: Placed) -> bool:
     return 1 < len(pairs) == len(folders) == len(labels) and "" not in folders
 
 
-def _may_hold_classes(table: Table) -> bool:
+def _may_hold_classes(path: Path) -> bool:
     """Whether some column groups the images, and none groups them as the folders do."""
+    table = read_manifest(path)
     folders = [Path(item.name).parent.parts for item in manifest_images(table)]
     columns = (table.column(index) for index in other_columns(table, [image_column(table)]))
     groupings = [

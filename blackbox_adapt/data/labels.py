@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from fractions import Fraction
 from typing import Any
@@ -15,6 +16,7 @@ _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,30})([.,][0-9]{1,30})?([eE][+-][0-9]
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!)")
 _NO_NUMBER = re.compile(r"nan|-?inf|n/a|null|<na>", re.IGNORECASE)
 _UNSEEN = re.compile(r"\x1b\[[0-9;]*m|[\u00ad\u200b\u200e\u200f\u2060\ufeff]|(?<=\w\w)[.,;]$")
+_BARS = re.compile(r"\s*[|;]\s*")
 _QUOTED_LIST = re.compile(r"""\[\s*(['"]).*\1\s*,\s*['"].*['"]\s*\]|\[\s*\d+(\s*[, ]\s*\d+)+\s*\]""")
 
 
@@ -88,6 +90,7 @@ def check_typed_labels(listing: Listing, where: str) -> None:
     spellings: dict[str, list[str]] = {}
     for item in listing.items:
         examples.setdefault(item.label, item.name)
+    shared = Counter(part for label in examples for part in set(_BARS.split(label)))
     numbers = sum(as_number(label) is not None for label in examples)
     numeric = numbers > 1 and numbers + sum(map(bool, map(_NO_NUMBER.fullmatch, examples))) == len(examples)
     for label, name in examples.items():
@@ -96,7 +99,7 @@ def check_typed_labels(listing: Listing, where: str) -> None:
             listing.problems.append(
                 f"{where}: {name} has {label!r} for a label; give it one, or leave it blank"
             )
-        if _joins_labels(label, examples):
+        if _joins_labels(label, examples, shared):
             listing.problems.append(
                 f"{where}: {name} {SEVERAL}; keep one of {label!r}, or name that class without a separator"
             )
@@ -115,14 +118,13 @@ def _is_whole(label: str) -> bool:
     return number is not None and number.denominator == 1
 
 
-def _joins_labels(label: str, labels: Collection[str]) -> bool:
+def _joins_labels(label: str, labels: Collection[str], shared: Counter[str]) -> bool:
     """Names have commas and spaces in them too, so those count only between labels that also stand alone."""
     if _QUOTED_LIST.fullmatch(label):
         return True
     if _is_whole(label):
         return False
-    for separator, enough in ((r"\s*[|;]\s*", any), (r"\s*[,+&/]\s*", all), (" ", all)):
-        parts = re.split(separator, label)
-        if len(parts) > 1 and enough(part in labels for part in parts):
-            return True
-    return False
+    if len(parts := _BARS.split(label)) > 1 and any(shared[part] > 1 for part in parts):
+        return True
+    splits = (re.split(separator, label) for separator in (r"\s*[,+&/]\s*", " "))
+    return any(len(parts) > 1 and all(part in labels for part in parts) for parts in splits)

@@ -11,17 +11,12 @@ from .folder_tables import NAMED_TABLES, find_tables, labels_below
 from .folders import entries, is_folder, is_image_name, note_other_files, subfolders, walk
 from .labels import NoLabels, fold
 from .listing import Item, Listing, clean, counted, some
-from .splits import TRAIN, Splits, find_roles, role_of
+from .splits import BATCH, TRAIN, Splits, find_roles, role_of
 from .table_sets import combine
 
-# Folder names that say what kind of file is inside, and ones that say when or where it was taken.
+# Folder names that say only what kind of file is inside.
 _CONTAINER = re.compile(r"data(set)?s?|images?|imgs?|photos|pictures|raw", re.IGNORECASE)
 _NOT_A_CLASS = re.compile(r"images|imgs|unlabell?ed", re.IGNORECASE)
-_BATCH = re.compile(
-    r"(19|20)\d\d[\d\W_]*|(day|week|batch|lot|cam(era)?|session|run|part|patient|subject|site|video|clip|plate"
-    r"|slide|scan)[\W_]*\d+",
-    re.IGNORECASE,
-)
 _MOST_COMPARED = 200  # class folders
 
 
@@ -123,7 +118,7 @@ def _list_classes(folder: Path, is_split: bool, doubts: list[str]) -> Listing:
     files = [entry.path for entry in found if not is_folder(entry)]
     others = [file for file in files if not is_image_name(file)]
     listing = _list_folders([(name, folder / name) for name in names], others)
-    if from_tables := labels_below(others, listing.items):
+    if from_tables := labels_below(folder, others, listing):
         return from_tables
     if loose := [file for file in files if is_image_name(file)]:
         listing.notes.insert(0, f"Left out {counted(len(loose), 'image')} in no class folder: {some(loose)}")
@@ -152,12 +147,14 @@ def _other_readings(folder: Path, names: list[str], is_split: bool) -> list[str]
             return [f"if {some(classes)} are the classes, give {folder / name}; {as_classes}"]
         # "train" is also a vehicle, "valid" a verdict, and "test" the opposite of "control".
         if (_NOT_A_CLASS.fullmatch(name) and (len(names) > 2 or "unlabel" not in name.lower())) or (
-            split and len(names) > 2 and re.search("test|train.|validation", name, re.IGNORECASE)
+            split
+            and (len(names) > 2 or any(len(each) > 1 for each in inside.values()))
+            and re.search("test|train.|validation", name, re.IGNORECASE)
         ):
             return [f"{folder / name} does not look like a class. Move it away; or {as_classes}"]
     for first, second in combinations([name for name in inside if len(inside[name]) > 1], 2):
         theirs = set(map(fold, inside[second]))
-        shared = [name for name in inside[first] if fold(name) in theirs and not _BATCH.fullmatch(name)]
+        shared = [name for name in inside[first] if fold(name) in theirs and not BATCH.fullmatch(name)]
         if len(shared) > 1:
             return [
                 f"the folders in {folder} have folders of the same names. If {some(shared)} are the classes, "

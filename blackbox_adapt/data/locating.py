@@ -5,6 +5,7 @@ and no folder if only one fits.
 """
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -16,6 +17,7 @@ from .listing import Item, clean, some
 from .splits import role_within
 from .tables.formulas import pictured
 
+_FOLDER_OF_TABLES = re.compile(r"annotations?|labels|meta(data)?|splits", re.IGNORECASE)
 _DEPTH = 3  # of the folders below the table that are searched
 _MOST_FOLDERS = 2_000
 _SAMPLED = 200  # rows that decide whether paths start at the table's own folder
@@ -27,12 +29,16 @@ def locate(cells: Sequence[str], table: Path | None, role: str | None = None) ->
     names = [cell.replace("\\", "/") for cell in cells]
     names = [os.path.expanduser(name) if name.startswith("~/") else name for name in names]  # noqa: PTH111
     sample = names[:: len(names) // _SAMPLED + 1]
-    if table is None or any(finder.find(start, name) for name in sample):
-        found = (finder.find(start, name) for name in names)
-    elif any("/" in name and finder.find(Path(), name) for name in sample):  # as `predict` wrote them
-        found = (finder.find(Path(), name) for name in names)
+    # `predict` writes paths from the working folder, and annotations/ holds paths from the folder above.
+    root = (
+        Path(os.path.normpath(start / "..")) if _FOLDER_OF_TABLES.fullmatch(start.absolute().name) else start
+    )
+    starts = [start, root, *([Path()] if any("/" in name for name in sample) else [])]
+    base = next((folder for folder in starts if any(finder.find(folder, name) for name in sample)), None)
+    if table is None or base:
+        found = [finder.find(base if table and base else start, name) for name in names]
     else:
-        found = iter(finder.search(start, names, role or role_within(table.stem)[0]))  # type: ignore[assignment]
+        found = finder.search(root, names, role or role_within(table.stem)[0])
     return [_item(cell, name, paths, start) for cell, name, paths in zip(cells, names, found, strict=True)]
 
 

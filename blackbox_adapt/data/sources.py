@@ -8,6 +8,7 @@ from typing import Any
 from ..errors import DataError
 from .columns import LABEL, PATH
 from .demo import list_demo
+from .folder_tables import NAMED_TABLES
 from .folders import is_image_name
 from .labels import merge_whole_numbers
 from .layouts import list_pattern, open_folder
@@ -16,6 +17,7 @@ from .manifests import Manifest, read_manifest
 from .objects import is_one_image, is_path, list_objects
 from .signs import list_signs
 from .splits import TEST, TRAIN, Splits, find_roles
+from .table_sets import split_by_folder
 from .tables import Table, as_table
 
 _BUILT_IN = {"demo": list_demo, "demo-signs": list_signs}
@@ -73,7 +75,8 @@ def _open_path(path: Path) -> Splits:
         raise DataError(f"{path}: no such file or folder")
     if is_image_name(path.name) or path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz"):
         raise DataError(f"{path} is not a folder of class folders or a table with the columns path,label")
-    return Manifest(read_manifest(path)).splits
+    splits = Manifest(read_manifest(path)).splits
+    return split_by_folder(path.parent, splits) if path.name.lower() in NAMED_TABLES else splits
 
 
 def _list_all(data: Any) -> Listing:

@@ -20,6 +20,12 @@ _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
 _SPLIT_NAME = re.compile(rf"(?:{_FILLERS})*({'|'.join(_ROLES)})(?:{_FILLERS})*")
 # What a test split's images are filed under when their labels are withheld.
 _WITHHELD = re.compile(rf"-1|unknown|unlabell?ed|(?:test|{_FILLERS}|[\W_])+", re.IGNORECASE)
+#: Folder names that say when or where images were taken, and seldom what they show.
+BATCH = re.compile(
+    r"(19|20)\d\d[\d\W_]*|(.*[\W_])?(day|week|batch|lot|cam(era)?|session|run|part|patient|subject|site|video"
+    r"|clip|plate|slide|scan|images)[\W_]*\d+",
+    re.IGNORECASE,
+)
 
 Lister = Callable[[], Listing]
 

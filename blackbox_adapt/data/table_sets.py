@@ -21,12 +21,9 @@ def combine(folder: Path, tables: Mapping[Path, Splits]) -> Splits:
     if TRAIN in by_role and len(by_role) > 1:
         parts = {role: partial(_list_split, folder, group) for role, group in by_role.items()}
         return Splits(str(folder), dict(parts), find_roles(parts) or {TRAIN: TRAIN})
-    splits = _as_one(folder, tables)
-    listing = splits.together()
-    if not splits.roles:
-        splits = _split_by_folder(folder, listing) or splits
+    splits = split_by_folder(folder, _as_one(folder, tables))
     splits.notes += [f"Took the labels from {some(map(str, tables))}"]
-    splits.notes += note_unlisted(walk(folder, []), listing)
+    splits.notes += note_unlisted(walk(folder, []), splits.together())
     return splits
 
 
@@ -66,8 +63,11 @@ def _list_shards(shards: Sequence[Splits], name: str) -> Listing:
     return listing
 
 
-def _split_by_folder(folder: Path, listing: Listing) -> Splits | None:
+def split_by_folder(folder: Path, table: Splits) -> Splits:
     """One table for the images of both train/ and test/."""
+    if table.roles:
+        return table
+    listing = table.together()
     parts: dict[str, Listing] = {}
     for item in listing.items + listing.unlabelled:
         path = Path(item.name)
@@ -75,5 +75,5 @@ def _split_by_folder(folder: Path, listing: Listing) -> Splits | None:
         part = parts.setdefault(top, Listing(notes=listing.notes, problems=listing.problems))
         (part.items if item.label else part.unlabelled).append(item)
     if len(parts) < 2 or not (roles := find_roles(parts)):
-        return None
+        return table
     return Splits(str(folder), {name: partial(parts.__getitem__, name) for name in parts}, roles)

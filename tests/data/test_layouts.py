@@ -76,6 +76,7 @@ def test_classes_that_only_resemble_splits(tmp_path, names):
         [*classes_in("train"), "to predict/u.png"],
         [*classes_in("."), "test/u.png"],
         [*classes_in("."), "unlabeled/u.png"],
+        [*classes_in("learn"), "test/u.png"],
         ["images/a.png", "masks/b.png"],
     ],
 )
@@ -121,13 +122,17 @@ def test_metadata_in_each_folder_or_above_the_splits(tmp_path):
         table.unlink()
     rows = ROWS.replace("day0", "train").replace("day1", "test")
     (tmp_path / "metadata.csv").write_text(f"file_name,label\n{rows}")
-    assert read(tmp_path) == (TRAIN, TEST)
+    assert read(tmp_path) == read(tmp_path / "metadata.csv") == (TRAIN, TEST)
 
 
 @pytest.mark.parametrize(
     ("name", "text"),
     [
         ("labels.csv", f"path,label\n{ROWS}"),
+        ("list.csv", "id,fruit,note\n" + ROWS.replace("\n", ",x\n")),
+        ("labels.xlsx", ""),
+        ("metadata.json", '[{"id": "a", "label": "apple"}, {"id": "p", "label": "plum"}]'),
+        ("day0/labels.csv", "id,label\na,apple\np,plum\n"),
         ("metadata.csv", f"file_name,fruit\n{ROWS}"),
         ("metadata.csv", "file_name,fruit,note\n" + ROWS.replace("\n", ",x\n")),
     ],
@@ -146,6 +151,8 @@ def test_a_table_and_folders_that_disagree_are_both_named(tmp_path, name, text):
         ("part.csv", "path,label\napple/a.png,apple\nplum/p.png,\n"),
         ("out.csv", "path,label,confidence\napple/a.png,plum,0.6\n"),
         ("metadata.csv", "file_name,text\napple/a.png,On a table\nplum/p.png,In a tree\n"),
+        ("metadata.csv", "file_name,label\napple/a.png,\n"),
+        ("metadata.json", '{"licence": "none"}'),
         ("prices.csv", "fruit,€\n"),
         ("README.txt", "Café\n"),
     ],
@@ -178,6 +185,13 @@ def test_kaggle(tmp_path):
         load_task(labels, size=8)
     (tmp_path / "test_images/9.jpg").unlink()
     assert all("train_images" in name for name in load_task(labels, size=8).train.names)
+
+
+@pytest.mark.parametrize("folder", ["", "images/"])
+def test_a_table_in_a_folder_of_annotations(tmp_path, folder):
+    (write(tmp_path, "images/a.png", "images/p.png") / "annotations").mkdir()
+    (table := tmp_path / "annotations/list.csv").write_text(f"id,label\n{folder}a,apple\n{folder}p,plum\n")
+    assert read(table) == (TRAIN, None)
 
 
 def test_rival_tables_are_named(tmp_path):

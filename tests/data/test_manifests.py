@@ -51,6 +51,8 @@ def test_a_byte_order_mark_decides_the_encoding(tmp_path, encoding):
         ("data set", "Training", "valid"),
         ("Usage", "Training", "PublicTest"),
         ("is_valid", "False", "True"),
+        ("set", "", "test"),
+        ("test", "0", "1"),
         ("is_train", "1", "0"),
     ],
 )
@@ -96,6 +98,13 @@ def test_a_missing_number_is_not_a_class(table, cell):
 def test_a_row_with_several_labels_is_refused(table, cell):
     with pytest.raises(DataError, match=r"2\.png has several labels"):
         read(table("label", "a", "b", cell))
+
+
+def test_other_ways_to_give_several_labels(table):
+    for lines in [("label", "a|b", "b|c"), ("label,label_2", "a,", "b,a"), ("tags", "a b", "a b", "c", "c")]:
+        with pytest.raises(DataError, match="several labels"):
+            read(table(*lines))
+    assert read(table("label,confidence,label_2", "a,0.9,b", "b,0.8,a")) == ({"0": "a", "1": "b"}, None)
 
 
 def test_columns_of_ones_and_zeros(table):

@@ -28,6 +28,8 @@ _BETWEEN_RECORDS = re.compile(r"[\s\ufeff]*")
 def read_csv(path: Path, roles: Sequence[Role]) -> Table:
     """Cells stay text, so `NA` and `007` survive. The header has the first of `roles`, and maybe others."""
     text = _read_text(path)
+    if "\0" in text[:4]:
+        raise DataError(f'{path} is not text, or is UTF-16 with no byte-order mark; save it as "CSV UTF-8"')
     delimiter, header_line, header = _find_header(path, text, roles)
     plain = [plain_heading(heading) for heading in header]
     width = max(index for index, heading in enumerate(header) if heading) + 1
