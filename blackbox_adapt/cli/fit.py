@@ -63,6 +63,7 @@ def command(
     if dry_run:
         if as_json:
             summary = {"plan": job.plan.summary(), "local_estimate": job.local_estimate, "notes": job.notes}
+            summary["class_counts"] = job.task.train.counts()
             click.echo(json.dumps({"dry_run": True, "images_sent": 0} | summary))
         return
     results = (saved or _run(job, out, fresh=fresh, yes=yes)).results
@@ -75,7 +76,8 @@ def command(
 def _describe(job: Job, out: Path, resumes: bool) -> str:
     from .display import describe_plan
 
-    lines = [describe_plan(job.plan) if job.provider else "Plan: no images to send."]
+    lines = [f"Training on {job.task.train.describe()}."]
+    lines.append(describe_plan(job.plan) if job.provider else "Plan: no images to send.")
     if (estimate := job.local_estimate) is not None:
         lines.append(
             f"Free estimate: the local encoder alone gets {percent(estimate)} of left-out training images."

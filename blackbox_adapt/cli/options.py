@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..core.paths import require_adapter
+from ..core.paths import before_pattern, require_adapter
 from ..core.wording import dollars
 from ..errors import UsageError
 
@@ -67,9 +67,7 @@ task_options = combine(
         "--provider", required=True, help="A name from `bbadapt providers`, module:factory, or none."
     ),
     option_pairs,
-    click.option(
-        "--data", required=True, help="A folder of class folders, a CSV manifest, demo or demo-signs."
-    ),
+    click.option("--data", required=True, help="A folder of class folders, a table, demo or demo-signs."),
     click.option("--test", help="Labelled images to score on."),
     click.option("--labels", help="A CSV file (class,text) that describes the classes."),
     click.option("--shots", type=click.IntRange(min=1), help="Training images to draw for each class."),
@@ -93,8 +91,9 @@ connection_options = combine(
 
 def check_paths(arguments: dict[str, Any]) -> None:
     for name in ("data", "test", "labels"):
-        path = arguments.get(name)
-        if path not in (None, "demo", "demo-signs") and not Path(path).expanduser().exists():
+        if (path := arguments.get(name)) in (None, "demo", "demo-signs"):
+            continue
+        if not before_pattern(Path(path).expanduser()).exists():
             raise UsageError(f"--{name} {path} does not exist. Check the path.")
 
 

@@ -39,6 +39,11 @@ def require_adapter(folder: Path) -> Path:
     raise AdapterError(f"{folder} has no adapter.json. Give the folder that `bbadapt fit` wrote.")
 
 
+def before_pattern(path: Path) -> Path:
+    """The folder that a pattern of class folders, such as `photos/*`, starts from; any other path itself."""
+    return Path(*path.parts[: path.parts.index("*")]) if "*" in path.parts else path
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Replace `path` so that a kill or a full disk leaves either the old content or the new."""
     with staging(path.parent) as folder:

@@ -49,7 +49,9 @@ def split_column(table: Table, images: int) -> tuple[int | None, list[str]]:
         cells = _texts(table.column(index))
         if any(cells) and not any(map(role_of, set(cells))):
             values = some(map(repr, sorted(set(cells))))
-            raise DataError(f"{table}: its split column holds {values}; write train or test, or rename it")
+            raise DataError(
+                f"{table}: its split column holds {values}; write train or test there, or remove it"
+            )
         return index, cells
     labels = LABEL.candidates(table.headings)
     for index, heading in enumerate(map(plain_heading, table.headings)):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..core.paths import RUN_RECORD
+from ..core.paths import RUN_RECORD, before_pattern
 from ..core.wording import printable
 from ..errors import DataError, UsageError
 from .listing import Item, counted, natural_key, some
@@ -50,10 +50,8 @@ def subfolders(folder: Path) -> list[str]:
 
 def refuse_to_hide(out: Path, data: Path) -> None:
     """A fit's folder is skipped, so a fit written into a class or split folder would hide it from then on."""
-    while "*" in data.name or "*" in str(data.parent):  # a pattern of class folders
-        data = data.parent
     if (
-        data.resolve() in out.resolve().parents
+        before_pattern(data).resolve() in out.resolve().parents
         and out.is_dir()
         and not _holds_fits(out)
         and any(walk(out, []))
