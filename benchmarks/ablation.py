@@ -70,6 +70,7 @@ def main(
             data,
             labels=common.labels_file(data),
             shots=shots,
+            encoder="none",
             methods=methods,
             settings=settings,
             preset=preset,

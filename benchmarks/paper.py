@@ -63,6 +63,8 @@ def rows(name: str, comparison: Comparison) -> Iterator[list[str]]:
     with progress_bar() as show:
         results = comparison.run(on_progress=show)
     for row in results["rows"]:
+        if row["method"] not in COLUMNS:
+            continue
         paper = PAPER[name][COLUMNS.index(row["method"])]
         yield [name, row["method"], common.accuracy_cell(row), f"{row['images']:,.0f}", f"{paper}%"]
 

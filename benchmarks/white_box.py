@@ -85,7 +85,7 @@ def main(
             fit = {"method": name if white else f"{name}, unrounded", "seed": seed, "budget": budget}
             fit |= {"images": train(loop, name, budget, step_size), "accuracy": loop.accuracy(task.test)}
             click.echo(fit, err=True)
-            fits.append(fit | {"zero_shot_accuracy": None})
+            fits.append(fit | {"test_images": len(task.test)})
     common.print_markdown(
         ["Method", "Test accuracy", "Images"],
         (

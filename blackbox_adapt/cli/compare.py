@@ -108,12 +108,13 @@ def _print_results(results: dict[str, Any], notes: list[str], out: Path) -> None
     from .display import print_table
 
     print_table(
-        ["Method", "Budget", "Test accuracy", "SD", "Images", "Cost"],
+        ["Method", "Budget", "Accuracy", "95% interval", "SD", "Images", "Cost"],
         (
             [
                 row["method"],
-                f"{row['budget']:,}",
+                f"{row['budget']:,}" if row["budget"] else "-",
                 percent(row["accuracy"]),
+                " to ".join(map(percent, row["accuracy_interval"])),
                 percent(row["accuracy_sd"]),
                 f"{row['images']:,.0f}",
                 dollars(row["cost_usd"]),
@@ -122,7 +123,9 @@ def _print_results(results: dict[str, Any], notes: list[str], out: Path) -> None
         ),
     )
     lines = [
-        "Means over the seeds. Images and cost are those of learning, with cached replies counted as sent.",
+        "Accuracy is on the test images, as a mean over the seeds. The interval allows for the choice of "
+        "test images, and SD is the standard deviation between seeds.",
+        "Images and cost are those of learning, with cached replies counted as sent.",
         f"In all, sent {results['images_sent']:,} images to learn and {results['test_images_sent']:,} to "
         f"test, for {dollars(results['cost_usd'])}.",
         *notes,

@@ -7,7 +7,8 @@ from typing import Any
 from ..errors import UsageError
 from ..methods import METHODS, resolve_settings
 
-ZERO_SHOT = "zero-shot"
+#: The rows that the methods are measured against. No method can take these names.
+ZERO_SHOT, NO_PROMPT, LOCAL_HEAD = BASELINES = "zero-shot", "no prompt", "local head"
 #: The methods that have published settings.
 PAPER_METHODS = ("blackvip", "bar", "vp")
 _PROMPTS_WITHOUT_ENCODER = ("none", "frame", "program")

@@ -20,6 +20,7 @@ from ..fitting.api import plan_fit, require_cap
 from ..fitting.job import Status
 from ..provider import Provider
 from ..query.meter import affordable
+from .baselines import local_heads, unprompted
 from .contenders import PAPER_METHODS, contenders
 from .run import Run
 from .table import plot_accuracy, table_rows
@@ -87,7 +88,8 @@ def plan_comparison(
             raise UsageError(f"{name}{each}: {error}") from None
         runs.append(Run.of(name, job, options, folder, max_cost))
         notes += job.notes
-    comparison = Comparison(provider, runs, max_cost, folder, list(dict.fromkeys(notes)))
+    local = task | {"data": data, "encoder": encoder, "size": job.task.train.pixels.shape[1]}
+    comparison = Comparison(provider, runs, local, max_cost, folder, list(dict.fromkeys(notes)))
     comparison.check_cost()
     return comparison
 
@@ -98,6 +100,8 @@ class Comparison:
 
     provider: Provider
     runs: list[Run]
+    #: The options of the fit without a provider, which gives the local head's row.
+    local: dict[str, Any]
     max_cost: float | None
     out: Path | None
     notes: list[str]
@@ -143,17 +147,19 @@ class Comparison:
         return results
 
     def _results(self, runs: list[Run]) -> dict[str, Any]:
-        fits = [run.result | {"folder": run.folder_name} for run in runs if run.result]
+        fits: list[dict[str, Any]] = [run.result | {"folder": run.folder_name} for run in runs if run.result]
         sizes = Counter(fit["method"] for fit in fits)
         noted = Counter((fit["method"], note) for fit in fits for note in dict.fromkeys(fit["notes"]))
         notes = [f"{name}, {count} of {sizes[name]} fits: {note}" for (name, note), count in noted.items()]
+        local, missing = local_heads(self.local, list(dict.fromkeys(run.seed for run in runs)))
+        scores = [fit | {"test_images": fit["test"]["images"]} for fit in fits]
         return {
-            "rows": table_rows(fits, self.provider.info.price),
+            "rows": table_rows(unprompted(runs) + local + scores, self.provider.info.price),
             "runs": fits,
             "images_sent": sum(run.meter.sent("learn") for run in runs),
             "test_images_sent": sum(run.meter.sent("score") for run in runs),
             "cost_usd": None if self.provider.info.price is None else _cost(runs),
-            "notes": self.notes + notes,
+            "notes": self.notes + notes + missing,
         }
 
 

@@ -95,6 +95,7 @@ class Run:
             # What the meter counts would flatter whichever method finds the cache filled.
             "images": results["images_used"],
             **{key: results[key] for key in ("accuracy", "zero_shot_accuracy", "prompt_kept", "test")},
+            "no_prompt_accuracy": results["parts"].get("readout", {}).get("test"),
             "notes": job.later_notes(results),
         }
         write_atomically(folder / _RESULT, json.dumps({"key": self.key, "result": self.result}).encode())

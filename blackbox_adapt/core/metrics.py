@@ -63,10 +63,10 @@ def accuracy(logits: Tensor, targets: Tensor) -> float:
     return int((logits.argmax(1) == targets).sum()) / len(targets)
 
 
-def wilson_interval(right: int, count: int) -> list[float]:
+def wilson_interval(right: float, count: int) -> list[float]:
     """At 95%. scipy.stats has this too, but importing it doubles the start-up of every command."""
     z = NormalDist().inv_cdf(0.975)
-    centre, reach = right + z * z / 2, z * math.sqrt(right * (count - right) / count + z * z / 4)
+    centre, reach = right + z * z / 2, z * math.sqrt(max(0.0, right * (count - right)) / count + z * z / 4)
     return [min(1.0, max(0.0, (centre + side * reach) / (count + z * z))) for side in (-1, 1)]
 
 

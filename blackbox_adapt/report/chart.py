@@ -64,7 +64,7 @@ def coverage_curve(rows: Sequence[Coverage]) -> str:
 def reliability_plot(bins: Sequence[ConfidenceBin]) -> str:
     """Accuracy against confidence. The intervals show which gaps are only those of a small bin."""
     confidence, accuracy = 100 * np.array([(each.confidence, each.accuracy) for each in bins]).T
-    ends = 100 * np.array([wilson_interval(round(each.accuracy * each.images), each.images) for each in bins])
+    ends = 100 * np.array([wilson_interval(each.accuracy * each.images, each.images) for each in bins])
     plot = Plot()
     plot.axes.plot([0, 100], [0, 100], color=_GREY, linestyle="--", linewidth=1)
     plot.axes.vlines(confidence, *ends.T, color=_BLUE, alpha=0.4)

@@ -10,10 +10,10 @@ from blackbox_adapt.cli import main
 from blackbox_adapt.comparison.contenders import contenders
 from blackbox_adapt.comparison.planning import plan_comparison
 from blackbox_adapt.comparison.table import table_rows
-from tests.toys import colour_images, colour_logits, colour_provider, write_folder
+from tests.toys import SIZE, colour_images, colour_logits, colour_provider, write_folder
 
 TRAIN, TEST = colour_images(8), colour_images(10, seed=1)
-SMALL = {"test": TEST, "methods": ["vp", "bar"], "seeds": [0], "budget": 200}
+SMALL = {"test": TEST, "methods": ["vp", "bar"], "seeds": [0], "budget": 200, "encoder": "none"}
 
 
 def paid(function=colour_logits):
@@ -36,7 +36,10 @@ def command(tmp_path):
 
 def test_every_method_gets_a_row_and_the_same_command_repeats_it(command, tmp_path):
     table = command("--budget 300 --seeds 0,1").stdout
-    assert all(name in table for name in ("zero-shot", "gated", "blackvip", "bar", "vp"))
+    assert all(
+        name in table
+        for name in ("zero-shot", "local head", "95% interval", "gated", "blackvip", "bar", "vp")
+    )
     assert (tmp_path / "out/comparison.png").read_bytes().startswith(b"\x89PNG")
     saved = json.loads((tmp_path / "out/comparison.json").read_text())
     assert all(row["seeds"] == [0, 1] and row["images"] <= 300 for row in saved["rows"])
@@ -140,11 +143,19 @@ def test_readouts_are_alike():
 
 
 @pytest.mark.parametrize("readout", [False, True])
-def test_labels_that_are_not_the_classes_give_no_zero_shot_row(readout):
+def test_labels_that_are_not_the_classes_give_no_prompt_in_place_of_zero_shot(readout):
     methods = ["none", "gated", "blackvip", "vp"]
     options = SMALL | {"methods": methods, "readout": readout, "encoder": "pca"}
     rows = compare(colour_provider(labels=["a", "b", "c"]), TRAIN, **options)["rows"]
-    assert [row["method"] for row in rows] == methods
+    assert [row["method"] for row in rows] == ["no prompt", "local head", *methods]
+    assert (rows[0]["accuracy"], rows[0]["images"]) == (rows[2]["accuracy"], 24)
+    assert rows[1]["accuracy"] == fit(None, TRAIN, test=TEST, encoder="pca", size=SIZE).results["accuracy"]
+
+
+def test_methods_that_need_no_encoder_are_compared_where_none_loads(tmp_path):
+    results = compare(colour_provider(), TRAIN, **SMALL | {"encoder": str(tmp_path)})
+    assert [row["method"] for row in results["rows"]] == ["zero-shot", "vp", "bar"]
+    assert "no row for the local head" in results["notes"][-1]
 
 
 def test_rows_give_the_mean_and_the_sample_deviation():
@@ -152,8 +163,9 @@ def test_rows_give_the_mean_and_the_sample_deviation():
         {"method": "vp", "budget": 9, "seed": seed, "images": images, "accuracy": accuracy}
         for seed, images, accuracy in [(0, 4, 0.5), (1, 5, 0.6), (2, 9, 0.7)]
     ]
-    (row,) = table_rows([each | {"zero_shot_accuracy": None} for each in fits], 0.5)
+    (row,) = table_rows([each | {"test_images": 100} for each in fits], 0.5)
     assert [row[key] for key in ("accuracy", "accuracy_sd", "cost_usd")] == pytest.approx([0.6, 0.1, 3])
+    assert row["accuracy_interval"] == pytest.approx([0.502, 0.691], abs=0.001)
 
 
 def test_a_wrong_method_is_reported_without_torch():
