@@ -1,31 +1,41 @@
-"""Features of a fit's images, kept on disk so that a dry run and every resumption reuse them."""
+"""Features of a fit's images, kept on disk so that a dry run, a resumption and a refit reuse them."""
 
 import hashlib
 from dataclasses import astuple
 
-import safetensors.torch
+import torch
+from diskcache import Cache
 from torch import Tensor
 
-from ..core.paths import cache_dir, write_atomically
+from ..core.paths import cache_dir
 from ..core.pretrained import best_device, half_precision
 from .base import Encoder
 
 #: Raise this whenever the features that a pretrained encoder gives change.
-_VERSION = 1
+_VERSION = 2
+#: About 100,000 images for the default encoder. The oldest make room.
+_MOST_BYTES = 2**31
 
 
 def cached_features(encoder: Encoder, pixels: Tensor, *, exact: bool = False) -> Tensor:
-    if encoder.stored:
+    if encoder.stored or not len(pixels):
         return encoder.extract(pixels)
+    keys = feature_keys(encoder, pixels, exact=exact)
+    with open_features() as cache:
+        rows = [cache.get(key) for key in keys]
+        missing = [position for position, row in enumerate(rows) if row is None]
+        computed = encoder.extract(pixels[missing], exact=exact)
+        with cache.transact():
+            for position, features in zip(missing, computed, strict=True):
+                cache[keys[position]] = rows[position] = features.numpy().tobytes()
+    return torch.frombuffer(bytearray().join(rows), dtype=torch.float32).view(len(pixels), -1)
+
+
+def feature_keys(encoder: Encoder, pixels: Tensor, *, exact: bool) -> list[bytes]:
     device = best_device()
-    digest = hashlib.sha256(
-        repr((astuple(encoder.spec), exact, device, half_precision(device), pixels.shape)).encode()
-    )
-    digest.update(pixels.contiguous().numpy().data)
-    path = cache_dir() / "derived" / f"features-{_VERSION}-{digest.hexdigest()[:32]}.safetensors"
-    try:
-        return safetensors.torch.load(path.read_bytes())["features"]
-    except (FileNotFoundError, safetensors.SafetensorError):
-        features = encoder.extract(pixels, exact=exact)
-        write_atomically(path, safetensors.torch.save({"features": features}))
-        return features
+    how = repr((astuple(encoder.spec), exact, device, half_precision(device), pixels.shape[1:])).encode()
+    return [hashlib.sha256(how + image.tobytes()).digest() for image in pixels.numpy()]
+
+
+def open_features() -> Cache:
+    return Cache(cache_dir() / "derived" / f"features-{_VERSION}", size_limit=_MOST_BYTES)

@@ -14,14 +14,14 @@ from torch import Tensor
 from ..readouts.calibration import calibrate
 from ..readouts.labels import Labels
 from ..readouts.readout import Readout
-from ..readouts.sources import ZERO_SHOT, Source
+from ..readouts.sources import LEVELLED, ZERO_SHOT, Source
 from .judge import Judge
-from .splits import folds
 
-#: The penalty on the sources' weights, in nats over the training set.
-_SHRINKAGE = 3.0
-#: The weight that the regressions share when there are too few shots to fit any; zero-shot's is 1.
-_FIXED_WEIGHT = 10.0
+#: How firmly the sources' weights are held to equal shares, in nats over the training set.
+_SHRINKAGE = 10.0
+#: With one shot nothing can be left out. Then each kind of zero-shot gets the first weight, and the
+#: regressions, whose outputs are unscaled, share the second.
+_ONE_SHOT_WEIGHTS = (0.4, 6.0)
 _FOLDS = 4
 
 
@@ -38,15 +38,15 @@ class Classifier:
 def combine(sources: Mapping[str, Source], labels: Labels, *, scores: int, features: int) -> Classifier:
     """A non-negative blend of those `sources` that help, for inputs of these widths."""
     cross_validated = None
-    if labels.enough:
+    if labels.can_cross_validate:
         logits = {name: source.cross_validated for name, source in sources.items()}
         weights = _select(logits, labels, labels.checkable)
-        cross_validated, fold = torch.zeros(len(labels), labels.classes), folds(labels, _FOLDS)
-        for rows in (fold == number for number in range(_FOLDS)):
+        cross_validated, fold = torch.zeros(len(labels), labels.classes), labels.folds % _FOLDS
+        for rows in (fold == number for number in fold.unique()):
             cross_validated[rows] = _blend(logits, _select(logits, labels, labels.checkable & ~rows))[rows]
     else:
-        share = _FIXED_WEIGHT / max(1, len(sources.keys() - {ZERO_SHOT}))
-        weights = {name: 1.0 if name == ZERO_SHOT else share for name in sources}
+        (each, shared), regressions = _ONE_SHOT_WEIGHTS, sources.keys() - {ZERO_SHOT, LEVELLED}
+        weights = {name: shared / len(regressions) if name in regressions else each for name in sources}
     uses_features = any(sources[name].local for name in weights)
     readout = Readout(scores, features if uses_features else 0, labels.classes)
     for name, weight in weights.items():
@@ -61,21 +61,19 @@ def calibrated(mapping: Readout, scores: Tensor, labels: Labels, name: str) -> C
     """A label mapping of which only the confidence is fitted."""
     readout = copy.deepcopy(mapping)
     readout.scale.fill_(1.0)
-    if not labels.enough:
-        return Classifier(readout, {name: 1.0}, None)
     readout.scale.fill_(calibrate(readout(scores), labels.targets, labels.weights)[0])
     return Classifier(readout, {name: 1.0}, readout(scores))
 
 
 def _select(logits: Mapping[str, Tensor], labels: Labels, rows: Tensor) -> dict[str, float]:
-    """Drop, lightest first, each source that the judge does not miss on `rows`."""
+    """Weights, fitted on `rows`, for the sources that beat guessing there."""
     logits, judge = {name: each[rows] for name, each in logits.items()}, Judge(labels).on(rows)
+    # On fewer images, even a good source might not show it.
+    if labels.enough:
+        useful = {name: each for name, each in logits.items() if judge.prefers(each, torch.zeros_like(each))}
+        logits = useful or logits
     weights = _fit_weights(logits, judge.labels)
-    for name in sorted(weights, key=weights.__getitem__)[:-1]:
-        fewer = _fit_weights({kept: logits[kept] for kept in weights if kept != name}, judge.labels)
-        if not judge.prefers(_blend(logits, weights), _blend(logits, fewer)):
-            weights = fewer
-    return weights
+    return {name: weight for name, weight in weights.items() if weight} or weights
 
 
 def _blend(logits: Mapping[str, Tensor], weights: Mapping[str, float]) -> Tensor:
@@ -85,15 +83,15 @@ def _blend(logits: Mapping[str, Tensor], weights: Mapping[str, float]) -> Tensor
 def _fit_weights(logits: Mapping[str, Tensor], labels: Labels) -> dict[str, float]:
     stacked, balance = torch.stack(list(logits.values())).double().numpy(), labels.weights.double().numpy()
     right = stacked[:, np.arange(len(labels)), labels.targets.numpy()] @ balance
+    # Sources err on different images, so together they may be surer than their average.
+    equal = np.full(len(logits), len(logits) ** -0.8)
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
         blend = np.tensordot(weights, stacked, 1)
         total = np.logaddexp.reduce(blend, 1)
         expected = np.tensordot(stacked, np.exp(blend - total[:, None]) * balance[:, None], 2)
-        loss = total @ balance - weights @ right + _SHRINKAGE * weights @ weights
-        return loss / balance.sum(), (expected - right + 2 * _SHRINKAGE * weights) / balance.sum()
+        loss = total @ balance - weights @ right + _SHRINKAGE * np.square(weights - equal).sum()
+        return loss / balance.sum(), (expected - right + 2 * _SHRINKAGE * (weights - equal)) / balance.sum()
 
-    count = len(logits)
-    start, bounds = np.full(count, 1 / count), [(0, None)] * count
-    result = scipy.optimize.minimize(loss_and_gradient, start, jac=True, bounds=bounds)
+    result = scipy.optimize.minimize(loss_and_gradient, equal, jac=True, bounds=[(0, None)] * len(logits))
     return dict(zip(logits, result.x.tolist(), strict=True))

@@ -80,7 +80,7 @@ class MappingReader:
     """Reads the provider's scores alone, as the papers' methods do."""
 
     mapper: LabelMapper
-    #: Whether the provider's own answer is used unless the judge prefers what was fitted.
+    #: Whether the provider's own answer is used if the judge prefers it to what was fitted.
     falls_back: bool
 
     def read(self, training: TrainingSet, replies: Replies, earlier: ScoredPass | None = None) -> ScoredPass:
@@ -99,7 +99,7 @@ class MappingReader:
             assigned = kept.readout if kept else self.mapper.assign(name, scores, labels)
             mapping = calibrated(assigned, scores, labels, name)
         chosen = self._classifier(training, space, scores, columns, mapping)
-        if self.falls_back and zero_shot and not _beats(chosen, zero_shot, training):
+        if self.falls_back and zero_shot and _beats(zero_shot, chosen, training):
             chosen = zero_shot
         return ScoredPass(space, scores, zero_shot, mapping, chosen)
 
@@ -150,8 +150,8 @@ class FullReader(MappingReader):
         )
 
 
-def _beats(fitted: Classifier, zero_shot: Classifier, training: TrainingSet) -> bool:
+def _beats(zero_shot: Classifier, fitted: Classifier, training: TrainingSet) -> bool:
     if fitted.cross_validated is None or zero_shot.cross_validated is None:
-        return True
+        return False
     rows = training.labels.checkable
-    return training.judge.on(rows).prefers(fitted.cross_validated[rows], zero_shot.cross_validated[rows])
+    return training.judge.on(rows).prefers(zero_shot.cross_validated[rows], fitted.cross_validated[rows])

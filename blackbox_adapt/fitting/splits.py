@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..readouts.labels import MIN_SHOTS, Labels
+from ..readouts.labels import MIN_SHOTS, Labels, rank_in_class
 from .randomness import generator
 
 #: The most groups that check a prompt, and the most that give its reported accuracy.
@@ -47,27 +47,10 @@ def hold_out(labels: Labels, seed: int) -> Splits:
     return Splits(order[~(check | report)[order]], order[check[order]], order[report[order]])
 
 
-def folds(labels: Labels, count: int) -> Tensor:
-    """The fold of each image."""
-    leaders = _leaders(labels, generator("folds"))
-    leaders = leaders[labels.targets[leaders].argsort(stable=True)]
-    fold_of_group = torch.zeros(int(labels.groups.max()) + 1, dtype=torch.long)
-    fold_of_group[labels.groups[leaders]] = torch.arange(len(leaders)) % count
-    return fold_of_group[labels.groups]
-
-
 def spread(rows: Tensor, targets: Tensor, random: torch.Generator) -> Tensor:
     """`rows` shuffled so that any first few cover the classes evenly."""
     rows = rows[torch.randperm(len(rows), generator=random)]
     return rows[rank_in_class(targets[rows]).argsort(stable=True)]
-
-
-def rank_in_class(targets: Tensor) -> Tensor:
-    """How many images of the same class come before each."""
-    order = targets.argsort(stable=True)
-    ranks = torch.empty_like(targets)
-    ranks[order] = torch.arange(len(targets)) - torch.searchsorted(targets[order], targets[order])
-    return ranks
 
 
 def _leaders(labels: Labels, random: torch.Generator) -> Tensor:

@@ -8,8 +8,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-#: Below this many distinct images a class, leaving one out says little.
+#: Below this many distinct images a class, none can be spared to judge a prompt or a label.
 MIN_SHOTS = 3
+_MOST_FOLDS = 16
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,31 @@ class Labels:
         """False for the only group of a class, since leaving that out removes the class."""
         return self.shots[self.targets] > 1
 
+    @cached_property
+    def folds(self) -> Tensor:
+        """The images that are left out together: a group from every class.
+
+        Leaving out one image alone would give its class the fewest examples, and so a handicap.
+        """
+        groups, group = self.groups.unique(return_inverse=True)
+        targets = torch.zeros_like(groups).scatter(0, group, self.targets)
+        return rank_in_class(targets)[group] % _MOST_FOLDS
+
+    @property
+    def can_cross_validate(self) -> bool:
+        return self._most_classes_have(2)
+
     @property
     def enough(self) -> bool:
-        """Whether at least half of the classes have `MIN_SHOTS` distinct images."""
-        return bool((self.shots[self.shots > 0] >= MIN_SHOTS).float().mean() >= 0.5)
+        return self._most_classes_have(MIN_SHOTS)
+
+    def _most_classes_have(self, shots: int) -> bool:
+        return bool((self.shots[self.shots > 0] >= shots).float().mean() >= 0.5)
+
+
+def rank_in_class(targets: Tensor) -> Tensor:
+    """How many images of the same class come before each."""
+    order = targets.argsort(stable=True)
+    ranks = torch.empty_like(targets)
+    ranks[order] = torch.arange(len(targets)) - torch.searchsorted(targets[order], targets[order])
+    return ranks

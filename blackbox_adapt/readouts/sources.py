@@ -10,7 +10,8 @@ from .calibration import calibrate
 from .labels import Labels
 from .ridge import Ridge
 
-ZERO_SHOT = "zero-shot"
+#: The sources that learn nothing from the labels but a temperature.
+ZERO_SHOT, LEVELLED = "zero-shot", "levelled zero-shot"
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Source:
     columns: slice | Tensor
     weight: Tensor
     bias: Tensor
-    #: Its logits for each training image, as fitted without that image and its copies.
+    #: Its logits for each training image, as fitted without that image's fold.
     cross_validated: Tensor
 
 
@@ -33,27 +34,27 @@ def local_sources(features: Tensor, views: Mapping[str, slice], labels: Labels) 
     }
 
 
+def imitation(features: Tensor, logits: Tensor, labels: Labels) -> Source:
+    """The provider's `logits`, predicted from local features. They also say which classes look alike."""
+    ridge = Ridge(features, labels, logits - logits.mean(1, keepdim=True))
+    return Source(True, slice(None), ridge.weight, ridge.bias, ridge.cross_validated)
+
+
 def score_sources(
     scores: Tensor, class_columns: Tensor | None, labels: Labels, *, truncated: bool
 ) -> dict[str, Source]:
-    def regression(columns: slice | Tensor) -> Source:
-        inputs = scores[:, columns]
-        # A reply's overall level says little, except where zero stands for a missing label.
-        level = inputs.shape[1] > 1 and not truncated
-        ridge = Ridge(inputs - level * inputs.mean(1, keepdim=True), labels)
-        weight = ridge.weight - level * ridge.weight.mean(0)
-        return Source(False, columns, weight, ridge.bias, ridge.cross_validated)
-
-    sources = {"all scores": regression(slice(None))}
+    # A reply's overall level says little, except where zero stands for a missing label.
+    level = scores.shape[1] > 1 and not truncated
+    ridge = Ridge(scores - level * scores.mean(1, keepdim=True), labels)
+    weight = ridge.weight - level * ridge.weight.mean(0)
+    sources = {"all scores": Source(False, slice(None), weight, ridge.bias, ridge.cross_validated)}
     if class_columns is None:
         return sources
     logits = scores[:, class_columns]
-    factor, bias = 1.0, torch.zeros(labels.classes)
-    if labels.enough:
-        if scores.shape[1] > labels.classes:
-            sources["class scores"] = regression(class_columns)
-        # Removing each class's mean logit undoes the provider's taste for some texts.
-        bias = -labels.weights @ logits / labels.weights.sum()
+    # Removing each class's mean logit undoes the provider's taste for some texts.
+    level_bias = -labels.weights @ logits / labels.weights.sum()
+    for name, bias in {ZERO_SHOT: torch.zeros(labels.classes), LEVELLED: level_bias}.items():
         factor, _ = calibrate(logits + bias, labels.targets, labels.weights)
-    eye = factor * torch.eye(labels.classes)
-    return sources | {ZERO_SHOT: Source(False, class_columns, eye, factor * bias, factor * (logits + bias))}
+        eye = factor * torch.eye(labels.classes)
+        sources[name] = Source(False, class_columns, eye, factor * bias, factor * (logits + bias))
+    return sources
