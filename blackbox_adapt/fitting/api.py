@@ -178,11 +178,13 @@ def _notes_on(labels: Labels, settings: Settings) -> list[str]:
             f"Some training images are copies or near copies: the {len(labels):,} images form {groups:,} "
             "groups. Each group counts as one image, and is left out as a whole for estimates."
         )
-    if settings.guarded and not labels.enough:
+    if settings.guarded and not labels.can_cross_validate:
         notes.append(
-            f"With fewer than {MIN_SHOTS} different images a class nothing can be checked, so a fixed "
-            "rule is used: no prompt, no estimate, and uncalibrated confidences."
+            "With one image a class none can be left out, so there is no prompt and no estimate for the "
+            "adapter, and its confidences are rough."
         )
+    elif settings.guarded and settings.prompt != "none" and not labels.enough:
+        notes.append(f"No prompt is tried: checking one takes {MIN_SHOTS} different images a class.")
     return notes
 
 

@@ -56,7 +56,9 @@ class TrainingSet:
         """Its accuracy on `rows`, or else on every image that can be left out."""
         if classifier.cross_validated is None:
             return None
-        rows = self.labels.checkable if rows is None else rows
+        if rows is None:
+            # With one shot only zero-shot has such logits, and it needs no image left out.
+            rows = self.labels.checkable | (not self.labels.can_cross_validate)
         return self.judge.on(rows).estimate(classifier.cross_validated[rows])
 
 

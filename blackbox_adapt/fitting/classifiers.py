@@ -19,9 +19,9 @@ from .judge import Judge
 
 #: How firmly the sources' weights are held to equal shares, in nats over the training set.
 _SHRINKAGE = 10.0
-#: With one shot nothing can be left out. Then each kind of zero-shot gets the first weight, and the
-#: regressions, whose outputs are unscaled, share the second.
-_ONE_SHOT_WEIGHTS = (0.4, 6.0)
+#: With one shot nothing can be left out. Then each kind of zero-shot has this weight, and the regressions,
+#: whose outputs are unscaled, share the next: half of it beside zero-shot.
+_ZERO_SHOT_WEIGHT, _REGRESSIONS_WEIGHT = 0.4, 12.0
 _FOLDS = 4
 
 
@@ -45,8 +45,9 @@ def combine(sources: Mapping[str, Source], labels: Labels, *, scores: int, featu
         for rows in (fold == number for number in fold.unique()):
             cross_validated[rows] = _blend(logits, _select(logits, labels, labels.checkable & ~rows))[rows]
     else:
-        (each, shared), regressions = _ONE_SHOT_WEIGHTS, sources.keys() - {ZERO_SHOT, LEVELLED}
-        weights = {name: shared / len(regressions) if name in regressions else each for name in sources}
+        regressions = sources.keys() - {ZERO_SHOT, LEVELLED}
+        share = _REGRESSIONS_WEIGHT / len(regressions) / (2 if ZERO_SHOT in sources else 1)
+        weights = {name: share if name in regressions else _ZERO_SHOT_WEIGHT for name in sources}
     uses_features = any(sources[name].local for name in weights)
     readout = Readout(scores, features if uses_features else 0, labels.classes)
     for name, weight in weights.items():

@@ -7,7 +7,7 @@ from PIL import Image, ImageEnhance, ImageOps
 
 from blackbox_adapt import ProviderError, fit, plan_fit
 from blackbox_adapt.fitting.judge import CLEAR, LIKELY, Judge
-from blackbox_adapt.fitting.splits import folds, hold_out
+from blackbox_adapt.fitting.splits import hold_out
 from blackbox_adapt.readouts.labels import Labels
 from tests.toys import SIZE, as_tensor, colour_images, colour_logits, colour_provider, noise
 
@@ -48,7 +48,7 @@ def test_no_split_separates_copies_and_every_class_keeps_half_to_learn_from():
         originals = torch.cat([torch.arange(4), torch.randint(4, (30,), generator=random)])
         groups = torch.cat([torch.arange(34), torch.randint(34, (40,), generator=random)])
         labels = Labels(originals[groups], groups, 4)
-        splits, fold = hold_out(labels, seed), folds(labels, 4)
+        splits, fold = hold_out(labels, seed), labels.folds
         sides = [set(groups[rows].tolist()) for rows in (splits.learn, splits.check, splits.report)]
         assert sum(map(len, sides)) == len(set.union(*sides)) == 34
         assert (labels.take(splits.learn).shots >= labels.shots / 2).all()

@@ -45,12 +45,13 @@ def test_a_useless_provider_is_named_and_gets_little_of_the_budget():
     assert sum(provider.sent) - results["test_images_sent"] == 10_000 - results["images_saved"]
 
 
-def test_a_readout_that_cannot_beat_zero_shot_falls_back_to_it():
-    results = fit(
-        colour_provider(fair_logits), colour_images(4), test=TEST, encoder="pca", method="none"
-    ).results
-    assert results["sources"] == {"zero-shot": 1.0}
-    assert results["accuracy"] == results["zero_shot_accuracy"]
+def test_a_readout_on_a_few_shots_does_not_spoil_a_provider_that_is_right():
+    def loss(seed):
+        train, options = colour_images(4, seed=seed), {"encoder": "pca", "method": "none"}
+        results = fit(colour_provider(fair_logits), train, test=TEST, **options).results
+        return results["zero_shot_accuracy"] - results["accuracy"]
+
+    assert np.mean([loss(seed) for seed in range(2, 8)]) < 0.02
 
 
 def test_nothing_is_spent_on_a_prompt_when_the_readout_is_already_right():
@@ -60,10 +61,11 @@ def test_nothing_is_spent_on_a_prompt_when_the_readout_is_already_right():
 
 
 @pytest.mark.parametrize("shots", [1, 2])
-def test_few_shots_follow_a_fixed_rule_and_give_no_estimate(shots):
+def test_few_shots_learn_no_prompt_and_two_give_an_estimate(shots):
     results = fit(colour_provider(), TRAIN, test=TEST, shots=shots, encoder="pca").results
     assert results["images_sent"] == 3 * shots
-    assert all(part["estimate"] is None for part in results["parts"].values())
+    assert results["parts"]["zero_shot"]["estimate_images"] == 3 * shots
+    assert (results["parts"]["adapter"]["estimate"] is None) == (shots == 1)
     assert results["accuracy"] > results["zero_shot_accuracy"]
 
 

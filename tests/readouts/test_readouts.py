@@ -18,8 +18,7 @@ from blackbox_adapt.readouts.mappings import assign_labels
 
 @pytest.mark.parametrize("copies", [1, 2])
 @pytest.mark.parametrize("width", [4, 60])
-def test_leave_one_out_equals_refitting_without_the_image_and_its_copies(width, copies, monkeypatch):
-    monkeypatch.setattr(ridge, "_PENALTIES", (0.1,))
+def test_cross_validation_equals_refitting_without_the_fold(width, copies, monkeypatch):
     monkeypatch.setattr(ridge, "calibrate", lambda *_: (1.0, 0.0))
     torch.manual_seed(width)
     targets, groups = torch.tensor([0] * 10 + [1] * 6 + [2] * 4), torch.arange(20)
@@ -27,9 +26,9 @@ def test_leave_one_out_equals_refitting_without_the_image_and_its_copies(width, 
     inputs, new = torch.randn(20, width) + targets[:, None], torch.randn(20, width)
     labels = Labels(targets, groups, 3)
     fitted, share = ridge.Ridge(inputs, labels), labels.weights / labels.weights.sum()
-    penalty = 0.1 * float(share @ (inputs - share @ inputs).square().sum(1))
+    penalty = 0.2 * float(share @ (inputs - share @ inputs).square().sum(1))
     for row in (0, 13, 19):
-        rest = groups != groups[row]
+        rest = labels.folds != labels.folds[row]
         wanted, weights = torch.eye(3)[targets[rest]] - 1 / 3, labels.weights[rest]
         reference = ReferenceRidge(penalty).fit(inputs[rest].numpy(), wanted.numpy(), weights.numpy())
         expected = torch.tensor(reference.predict(torch.stack([inputs[row], new[row]]).numpy())).float()

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from ...prompts import GatedPrompt
 from ...prompts.corrections import MOVES
+from ...readouts.labels import rank_in_class
 from ..randomness import generator
-from ..splits import rank_in_class, spread
+from ..splits import spread
 from .trials import Trials
 
 _ROUNDS = 4
