@@ -34,7 +34,7 @@ class PlainClip(nn.Module):
 
         super().__init__()
         self.register_buffer(
-            "texts", ClipModel(ClipOptions(model=name, precision="float32")).embed_texts(texts)
+            "texts", ClipModel(ClipOptions(model=name, precision="float32")).texts.embed(texts)
         )
         checkpoint = Checkpoint.find(name)
         self.model = checkpoint.load_model(AutoModel)

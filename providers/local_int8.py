@@ -1,4 +1,7 @@
-"""8-bit matrix products for transformers on x86 CPUs with VNNI."""
+"""8-bit matrix products for transformers on x86 CPUs with VNNI.
+
+torchao 0.18 does this too, but uncompiled it took three times the CPU time on SigLIP, with twice the error.
+"""
 
 import torch
 from torch import Tensor, nn

@@ -24,6 +24,7 @@ _PACKAGES = {
     "infinity": [
         "infinity-emb[server,torch]",
         f"torch=={version('torch').partition('+')[0]}",
+        "aiohttp",
         "pillow",
         "protobuf",
         "sentencepiece",
