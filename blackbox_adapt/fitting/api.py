@@ -28,6 +28,7 @@ from .identity import FitIdentity
 from .job import Job, Status
 from .pipeline import build_stages
 from .plan import Caps, Plan, make_plan
+from .presets import notes_on_preset
 from .randomness import seeded
 
 _LARGEST_SIZE = 4096
@@ -106,11 +107,14 @@ def plan_fit(
             EncoderSpec(chosen.encoder, "views" if chosen.readout else prompt.encoder_output)
         )
         local_model.learn(train.pixels)
+    training = TrainingSet(train, labelled, local_model, cached_features(local_model, train.pixels))
+    if preset:
+        notes += notes_on_preset(method, preset, chosen, training, plan)
     return Job(
         provider=bound,
         texts=bound_texts,
         task=task,
-        training=TrainingSet(train, labelled, local_model, cached_features(local_model, train.pixels)),
+        training=training,
         method=method,
         settings=chosen,
         seed=seed,

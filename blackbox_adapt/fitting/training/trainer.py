@@ -17,12 +17,11 @@ from ...settings import Settings
 from ..randomness import generator
 from .augment import crop_and_flip
 from .losses import LOSSES
+from .rounding import Visibility
 from .trials import Trials
 
 #: No image is drawn less than 1/150 as often as another.
 _DRAW_WEIGHTS = (0.02, 3.0)
-#: In grey levels. Below this, rounding to 8 bits adds more noise than the perturbation adds signal.
-_FAINT = 0.3
 
 
 class Trainer:
@@ -90,15 +89,8 @@ class Trainer:
         return batch, code, pixels
 
     def _check_visible(self, points: Tensor, images: Tensor, context: Tensor) -> None:
-        first, last = (
-            self._prompt.render(point, images, context).clamp(0, 1) for point in (points[0], points[-1])
-        )
-        change = 255 * (first - last)
-        levels = float((change.square().sum() / change.count_nonzero().clamp(min=1)).sqrt())
-        problem = f"Perturbations change pixels by about {levels:.2g} grey levels"
-        if torch.equal(to_pixels(first), to_pixels(last)):
-            raise UsageError(f"{problem} and round away, so nothing can be learned. Raise --set radius.")
-        if levels < _FAINT:
-            logging.getLogger("blackbox_adapt").warning(
-                "%s, so most round away. Raise --set radius.", problem
-            )
+        visibility = Visibility.of(self._prompt, points, images, context)
+        if not visibility.survives:
+            raise UsageError(visibility.problem)
+        if visibility.problem:
+            logging.getLogger("blackbox_adapt").warning("%s", visibility.problem)
