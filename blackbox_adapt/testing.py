@@ -15,7 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .core.registry import bind_texts, redact
+from .core.registry import bind_texts, describe_exception
+from .core.secrets import redact
+from .core.wording import printable
 from .errors import BbadaptError, ProviderError
 from .provider import Provider, ProviderInfo, Reply, ScoreKind
 from .query.replies import Reader, Row
@@ -55,6 +57,12 @@ def images_needed(info: ProviderInfo) -> int:
     )
 
 
+def errands_cost(provider: Provider) -> float:
+    """The most US dollars that the checks spend on requests that hold no image."""
+    bound = bind_texts(provider, _TEXTS) if provider.scores_text else provider
+    return sum(errand.cost or 0 for errand in bound.errands(fresh=True))
+
+
 def run_checks(provider: Provider, *, tolerance: float = TOLERANCE) -> Iterator[Check]:
     """The checks that apply, as they finish. One that the rest depend on ends the run if it fails."""
     run = _Run(provider, tolerance)
@@ -70,8 +78,8 @@ def run_checks(provider: Provider, *, tolerance: float = TOLERANCE) -> Iterator[
         try:
             step()
         except Exception as error:
-            kind = "" if isinstance(error, BbadaptError) else f"{type(error).__name__}: "
-            yield Check(name, redact(f"{kind}{error}", provider.secrets))
+            problem = str(error) if isinstance(error, BbadaptError) else describe_exception(error)
+            yield Check(name, printable(redact(problem, provider.secrets)))
             if needed:
                 return
         else:
@@ -141,6 +149,12 @@ class _Run:
         self.reader, self.images = Reader(info), _images(info.image_size)
 
     def shapes(self) -> None:
+        fresh = True
+        while errands := self.provider.errands(fresh=fresh):
+            fresh = False
+            for errand in errands:
+                self._pace(1)
+                errand.run()
         self.alone = [self._ask(image[None])[0] for image in self.images]
         if self.provider.scores_text:
             labels = {label for row in self.alone if isinstance(row, dict) for label in row}

@@ -54,8 +54,9 @@ class AwsClient:
             service, endpoint_url=options.endpoint_url, config=unsigned
         ).meta.endpoint_url
         self.host = host_of(self._url)
-        self.identity = {"host": self.host, "region": self.region}
+        self.identity = {"host": self.host, "region": self.region, **options.placeholder_identity()}
         self.secrets = [os.environ[name] for name in _SECRET_VARIABLES if os.environ.get(name)]
+        self.secrets += options.secrets()
         self._http = new_session(self._url, options, self.secrets, raises=False)
         self._http.verify = core.get_config_variable("ca_bundle") or self._http.verify
         self._lock = threading.Lock()
@@ -103,8 +104,10 @@ class AwsClient:
         if code == "ModelError":
             # It wraps the container's own status, which is 0 for a timeout.
             status = reply.get("OriginalStatusCode", status) or 504
-        if code in _THROTTLED or is_transient(status):
-            return TransientError(message, retry_after(meta.get("HTTPHeaders", {})))
+        if code in _THROTTLED:
+            status = 429
+        if is_transient(status):
+            return TransientError(message, retry_after(meta.get("HTTPHeaders", {})), status=status)
         if code == "ResourceNotReadyException":
             message += " Start the model with `aws rekognition start-project-version`."
-        return ProviderError(message)
+        return ProviderError(message, status=status)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, model_validator
 
-from blackbox_adapt.errors import ProviderError
+from blackbox_adapt.errors import UnreadableReply
 from blackbox_adapt.provider import Provider, ProviderInfo, Reply
 
 from .aws import AwsClient, AwsOptions, missing_boto3
@@ -69,6 +69,6 @@ class Rekognition(Provider):
             "content-type", ""
         ):
             # boto3 reads any body, a proxy's page too, as a reply without fields.
-            raise ProviderError(f"{self.info.host} answered without {key}, perhaps with an HTML page.")
+            raise UnreadableReply(f"{self.info.host} answered without {key}, perhaps with an HTML page.")
         scores = by_label(((label["Name"], label["Confidence"]) for label in reply.get(key, ())), scale=100)
         return Reply([scores], reply.get("LabelModelVersion"))

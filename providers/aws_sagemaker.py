@@ -61,4 +61,5 @@ class SageMaker(Provider):
         document = read_json(response["Body"].read(), self.info.host, self.secrets)
         reply = read_reply(self._options, document, self.secrets)
         # Variants are different models, so traffic split between them must show as a change of version.
+        # The same name proves nothing, since an update replaces the model behind it.
         return Reply(reply.scores, reply.version or response.get("InvokedProductionVariant"))

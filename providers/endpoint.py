@@ -5,14 +5,17 @@ from __future__ import annotations
 import json
 from base64 import b64encode
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import quote
 
 from pydantic import Field, StringConstraints
 
-from blackbox_adapt.errors import ProviderError
+from blackbox_adapt.core.complaints import passing_status, says_not_now
+from blackbox_adapt.errors import ProviderError, TransientError, UnreadableReply
 
 from . import urls
-from .remote import FromJson, KeyOptions, Variable, from_environment
+from .remote import FromJson, KeyOptions, Variable, fill_placeholders, from_environment
 
 if TYPE_CHECKING:
     from requests import Response
@@ -36,11 +39,12 @@ class Endpoint:
 
         headers = {name: from_environment(variable) for name, variable in (options.headers_env or {}).items()}
         self.host = urls.host_of(url)
-        self.secrets = [*urls.secrets_in(url), *headers.values()]
-        self.identity = {"url": urls.url_identity(url)}
+        self.secrets = [*urls.secrets_in(url), *headers.values(), *options.secrets()]
+        self.identity = {"url": urls.url_identity(url), **options.placeholder_identity()}
         if headers:
             # Unlike the key, which may be rotated freely, another header may choose the model.
             self.identity["headers"] = urls.digest(json.dumps(headers, sort_keys=True))
+        url = fill_placeholders(url, partial(quote, safe=""))
         if login := urls.login(url):
             self.secrets.append(basic := b64encode(":".join(login).encode()).decode())
             headers["Authorization"] = f"Basic {basic}"
@@ -66,15 +70,32 @@ def read_json(body: bytes, host: str | None, secrets: Sequence[str]) -> Any:
     try:
         return json.loads(body)
     except (ValueError, RecursionError):
-        raise ProviderError(
-            f"{host} answered with {excerpt(body, secrets)} instead of JSON. "
-            "Check the URL, and any proxy or login page in between."
-        ) from None
+        shown = excerpt(body, secrets)
+        message = f"{host} answered with {shown} instead of JSON."
+        if says_not_now(shown):
+            raise TransientError(message) from None
+        raise UnreadableReply(f"{message} Check the URL, and any proxy or login page in between.") from None
 
 
 def unexpected(reply: Any, wanted: str, secrets: Sequence[str]) -> ProviderError:
     """The error for JSON that lacks what a provider came for."""
+    shown = _shown(reply, secrets)
+    problem = TransientError if says_not_now(shown) else UnreadableReply
+    return problem(f"Expected {wanted}, but the reply was: {shown}")
+
+
+def reported_error(error: Any, secrets: Sequence[str]) -> ProviderError:
+    """The failure of one image, from the JSON in which a service describes it."""
+    shown = _shown(error, secrets)
+    message = f"The service could not score the image: {shown}"
+    return (
+        TransientError(message, status=status)
+        if (status := passing_status(shown))
+        else ProviderError(message)
+    )
+
+
+def _shown(value: Any, secrets: Sequence[str]) -> str:
     from .transport import excerpt
 
-    shown = excerpt(json.dumps(reply, ensure_ascii=False).encode(), secrets)
-    return ProviderError(f"Expected {wanted}, but the reply was: {shown}")
+    return excerpt(json.dumps(value, ensure_ascii=False).encode(errors="replace"), secrets)

@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from blackbox_adapt.errors import ProviderError
+from blackbox_adapt.core.secrets import map_strings
 from blackbox_adapt.provider import ImageReply, ProviderInfo, Reply, ScoreKind
 
 from .encoding import by_label, check_size, png, png_base64
-from .endpoint import unexpected
-from .remote import FromJson, Names, RemoteOptions
+from .endpoint import reported_error, unexpected
+from .remote import FromJson, Names, RemoteOptions, fill_placeholders
+from .templates import IMAGE, fill, holds, lists
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-IMAGE, TEXTS = "{image}", "{texts}"
+TEXTS = "{texts}"
 
 
 def _compiles(expression: str) -> str:
@@ -73,15 +74,15 @@ class FormatOptions(ModelOptions):
     def _consistent(self) -> Self:
         if self.body is not None and self.field:
             raise ValueError("give `body` or `field`, not both")
-        if self.body is not None and not _holds(self.body, IMAGE):
+        if self.body is not None and not holds(self.body, IMAGE):
             raise ValueError(f'`body` needs "{IMAGE}" where the image goes')
-        if self.batch > 1 and not (self.results_path and _lists_image(self.body)):
+        if self.batch > 1 and not (self.results_path and lists(self.body, IMAGE)):
             raise ValueError(f'a `batch` above 1 needs `results_path` and a `body` with "{IMAGE}" in a list')
         return self
 
     @property
     def takes_texts(self) -> bool:
-        return _holds(self.body, TEXTS)
+        return holds(self.body, TEXTS)
 
     def format_info(self, identity: dict[str, Any], host: str) -> ProviderInfo:
         answering = set(FormatOptions.model_fields) - set(ModelOptions.model_fields) - {"max_bytes"}
@@ -93,36 +94,15 @@ class FormatOptions(ModelOptions):
         return self.info({**identity, **settings}, host, room)
 
 
-def _holds(template: Any, marker: str) -> bool:
-    return marker in json.dumps(template)
-
-
-def _lists_image(template: Any) -> bool:
-    if isinstance(template, dict):
-        return any(map(_lists_image, template.values()))
-    return isinstance(template, list) and _holds(template, IMAGE)
-
-
-def _fill(template: Any, images: list[str], texts: Sequence[str]) -> Any:
-    """In the outermost list that holds the image, that item is repeated for each image."""
-    if isinstance(template, dict):
-        return {key: _fill(value, images, texts) for key, value in template.items()}
-    if isinstance(template, list):
-        return [
-            _fill(item, [image], texts)
-            for item in template
-            for image in (images if _holds(item, IMAGE) else images[:1])
-        ]
-    if template == TEXTS:
-        return list(texts)
-    return template.replace(IMAGE, images[0]) if isinstance(template, str) else template
+def _with_texts(template: Any, texts: Sequence[str]) -> Any:
+    return map_strings(template, lambda text: list(texts) if text == TEXTS else text)
 
 
 def write_request(options: FormatOptions, images: Tensor, texts: Sequence[str] = ()) -> tuple[bytes, str]:
     """The body and its content type."""
     if options.body is not None:
-        filled = _fill(options.body, [png_base64(image) for image in images], texts)
-        body, content_type = json.dumps(filled).encode(), "application/json"
+        filled = fill(fill_placeholders(options.body), IMAGE, [png_base64(image) for image in images])
+        body, content_type = json.dumps(_with_texts(filled, texts)).encode(), "application/json"
     elif options.field:
         from urllib3 import encode_multipart_formdata
 
@@ -155,7 +135,7 @@ def _search(path: str | None, value: Any) -> Any:
 
 def _read_result(options: FormatOptions, result: Any, secrets: Sequence[str]) -> ImageReply:
     if error := _search(options.error_path, result):
-        return ProviderError(f"The service could not score the image. {unexpected(error, 'scores', secrets)}")
+        return reported_error(error, secrets)
     found = _search(options.scores_path or "@", result)
     if options.labels_path:
         labels = _as_list(_search(options.labels_path, result))

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict, Field, SecretStr, StringConstraints
 
+from blackbox_adapt.core.secrets import PLACEHOLDER, credentials_in, map_strings, names_a_credential, strings
 from blackbox_adapt.errors import UsageError
 from blackbox_adapt.provider import Options
+
+from .urls import digest
 
 
 def _from_json(value: Any) -> Any:
@@ -46,6 +50,21 @@ class RemoteOptions(Options):
     concurrency: int = concurrency_field(32)
     timeout: float = timeout_field(60)
 
+    def secrets(self) -> list[str]:
+        """What the options' placeholders stand for, and any key that is written out in them."""
+        return [*self._placeholders().values(), *credentials_in(dict(self))]
+
+    def placeholder_identity(self) -> dict[str, str]:
+        """A key may be rotated freely, but another variable may choose the model."""
+        choosing = {
+            name: value for name, value in self._placeholders().items() if not names_a_credential(name)
+        }
+        return {"environment": digest(json.dumps(choosing, sort_keys=True))} if choosing else {}
+
+    def _placeholders(self) -> dict[str, str]:
+        names = {name for _, text in strings(dict(self)) for name in PLACEHOLDER.findall(text)}
+        return {name: from_environment(name) for name in sorted(names)}
+
 
 class KeyOptions(RemoteOptions):
     api_key: SecretStr | None = Field(None, description="The API key; an adapter does not keep it.")
@@ -61,6 +80,13 @@ def from_environment(variable: str) -> str:
     if not os.environ.get(variable, "").strip():
         raise UsageError(f"The environment variable {variable} is not set. Export it and run again.")
     return _header_value(os.environ[variable], variable)
+
+
+def fill_placeholders(value: Any, escape: Callable[[str], str] = str) -> Any:
+    """An option's value, with each `{env:NAME}` in its strings replaced by that variable."""
+    return map_strings(
+        value, lambda text: PLACEHOLDER.sub(lambda name: escape(from_environment(name[1])), text)
+    )
 
 
 def _header_value(value: str, source: str) -> str:

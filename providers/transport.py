@@ -6,18 +6,20 @@ It imports requests, so providers import it when they are built and not when the
 from __future__ import annotations
 
 import io
+import math
 import ssl
-import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
-from blackbox_adapt.core.registry import redact
-from blackbox_adapt.errors import ProviderError, TransientError
+from blackbox_adapt.core.secrets import redact
+from blackbox_adapt.errors import ProviderError, TransientError, Unreachable
 
+from .deadline import with_deadline
 from .remote import RemoteOptions
 from .urls import host_of
 
@@ -45,10 +47,21 @@ def is_transient(status: int) -> bool:
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    try:
+    """The seconds that a service asks for, as a number or a date."""
+    for name, seconds in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if 0 <= (wait := float(headers[name]) * seconds) < math.inf:
+                return wait
+    with suppress(KeyError, ValueError, OverflowError, urllib3.exceptions.InvalidHeader):
         return urllib3.Retry().parse_retry_after(headers["retry-after"])
-    except (KeyError, ValueError, urllib3.exceptions.InvalidHeader):
-        return None
+    return None
+
+
+def _never_connected(error: BaseException | None) -> bool:
+    # A connection that was refused, or whose host has no address, is a kind of this error too.
+    while error and not isinstance(error, urllib3.exceptions.ConnectTimeoutError):
+        error = error.__cause__ or error.__context__
+    return error is not None
 
 
 def _root_cause(error: BaseException) -> BaseException:
@@ -65,31 +78,35 @@ class _Guard(HTTPAdapter):
         super().__init__(pool_maxsize=options.concurrency)
         self._host, self._timeout, self._secrets, self._raises = host, options.timeout, secrets, raises
 
+    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
+        pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
+        pool.ConnectionCls = with_deadline(pool.ConnectionCls)
+        return pool
+
     def send(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> requests.Response:
-        deadline = time.monotonic() + self._timeout
         try:
-            response = super().send(request, **{**kwargs, "timeout": self._timeout})
+            response = super().send(request, **{**kwargs, "timeout": urllib3.Timeout(total=self._timeout)})
             with response.raw:
-                body = self._read(response.raw, deadline)
+                body = self._read(response.raw)
         except (OSError, urllib3.exceptions.HTTPError) as error:
-            raise self._unreachable(_root_cause(error)) from None
+            raise self._failure(error) from None
         response.raw = io.BytesIO(body)
         status = response.status_code
         if 300 <= status < 400:
             raise ProviderError(
                 f"{self._host} answered with a redirect (HTTP {status}), which is never followed. "
-                "Give the final URL."
+                "Give the final URL.",
+                status=status,
             )
         if status >= 400 and self._raises:
             message = f"HTTP {status} from {self._host}: {excerpt(body, self._secrets)}."
             if is_transient(status):
-                raise TransientError(message, retry_after(response.headers))
-            raise ProviderError(f"{message} {_ADVICE.get(status, '')}".strip())
+                raise TransientError(message, retry_after(response.headers), status=status)
+            raise ProviderError(f"{message} {_ADVICE.get(status, '')}".strip(), status=status)
         return response
 
-    def _read(self, raw: urllib3.HTTPResponse, deadline: float) -> bytes:
+    def _read(self, raw: urllib3.HTTPResponse) -> bytes:
         body = bytearray()
-        # `read1` returns what has arrived, so a reply that trickles cannot outlast the deadline.
         while chunk := raw.read1(2**16, decode_content=True):
             body += chunk
             if len(body) > MAX_REPLY_BYTES:
@@ -97,20 +114,19 @@ class _Guard(HTTPAdapter):
                     f"The reply from {self._host} is larger than {MAX_REPLY_BYTES >> 20} MiB. "
                     "Check that the endpoint returns scores."
                 )
-            if time.monotonic() > deadline:
-                raise TimeoutError
         return bytes(body)
 
-    def _unreachable(self, cause: BaseException) -> ProviderError:
-        if isinstance(cause, TimeoutError):
-            return TransientError(f"{self._host} did not answer in {self._timeout:g} s (option `timeout`).")
+    def _failure(self, error: BaseException) -> ProviderError:
+        cause, passing = _root_cause(error), Unreachable if _never_connected(error) else TransientError
+        if isinstance(cause, TimeoutError | urllib3.exceptions.ReadTimeoutError):
+            return passing(f"{self._host} did not answer in {self._timeout:g} s (option `timeout`).")
         reason = redact(f"{type(cause).__name__}: {cause}", self._secrets)
         if isinstance(cause, ssl.SSLCertVerificationError):
             return ProviderError(
                 f"The certificate of {self._host} is not trusted ({reason}). "
                 "For a private authority, set REQUESTS_CA_BUNDLE."
             )
-        return TransientError(f"The connection to {self._host} failed ({reason}).")
+        return passing(f"The connection to {self._host} failed ({reason}).")
 
 
 def guard(

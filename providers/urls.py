@@ -8,6 +8,8 @@ from urllib.parse import unquote, unquote_plus, urlsplit
 
 from pydantic import AfterValidator, PlainSerializer
 
+from blackbox_adapt.core.secrets import PLACEHOLDER
+
 _MASK = "***"
 # Blanking the `1` of `?v=1` out of errors would only garble them.
 _SHORTEST_KEY = 6
@@ -36,6 +38,7 @@ def secrets_in(url: str) -> list[str]:
     parts = urlsplit(url)
     values = [parts.username or "", *(pair.split("=", 1)[-1] for pair in parts.query.split("&"))]
     found = [value for value in values if len(value) >= _SHORTEST_KEY] + [parts.password or ""]
+    found = [value for value in found if not PLACEHOLDER.fullmatch(value)]
     return [form for value in found if value for form in {value, unquote(value), unquote_plus(value)}]
 
 
@@ -52,7 +55,9 @@ def url_identity(url: str) -> str:
 def _mask(url: str) -> str:
     parts = urlsplit(url)
     netloc = f"{_MASK}@{host_of(url)}" if "@" in parts.netloc else parts.netloc
-    return parts._replace(netloc=netloc, query=parts.query and _MASK, fragment="").geturl()
+    kept = all(PLACEHOLDER.fullmatch(pair.partition("=")[2]) for pair in parts.query.split("&"))
+    query = parts.query if kept else parts.query and _MASK
+    return parts._replace(netloc=netloc, query=query, fragment="").geturl()
 
 
 def _check(url: str) -> str:
@@ -63,6 +68,8 @@ def _check(url: str) -> str:
         valid = valid and not any(char.isspace() or char == "\\" for char in url)
     except ValueError:  # Its message may quote a password.
         valid = False
+    if "{env:" in url.partition("//")[2].partition("/")[0].partition("?")[0]:
+        raise ValueError("a placeholder may stand only in the path or the query string")
     if not valid:
         raise ValueError("write it as http(s)://HOST[:PORT]/PATH, percent-encoding special characters")
     if _MASK in (parts.username, parts.query):

@@ -26,7 +26,7 @@ from .files import Manifest, damaged, read_adapter, write_adapter
 from .prediction import Prediction
 from .predictor import Predictor
 from .preprocessor import Preprocessor
-from .reconnect import match, stored_provider
+from .reconnect import is_familiar, match, stored_provider
 
 log = logging.getLogger("blackbox_adapt")
 
@@ -69,7 +69,7 @@ class Adapter:
     ) -> Adapter:
         """Without `provider`, the one that it was fitted to is made when first needed.
 
-        `trust_code` lets it import a prompt from the module that it names.
+        `trust_code` lets it import the prompt's module and download the encoder that it names.
         """
         folder = Path(path).expanduser()
         manifest, tensors, history = read_adapter(folder)
@@ -78,8 +78,13 @@ class Adapter:
             raise AdapterError(
                 f"This adapter imports {settings.prompt!r}. If you trust that, pass --trust-code."
             )
+        spec = bundle.encoder(manifest.encoder)
+        if not (trust_code or is_familiar(spec)):
+            raise AdapterError(
+                f"This adapter would download the model {spec.name!r}. If you trust that, pass --trust-code."
+            )
         with torch.random.fork_rng(devices=[]):
-            encoder = load_encoder(bundle.encoder(manifest.encoder))
+            encoder = load_encoder(spec)
             shape = PromptShape(manifest.size, classes, encoder.width)
             prompt = make_prompt(settings, shape) if manifest.prompt_kept else NoPrompt(settings, shape)
         labels = len(manifest.provider.space.labels) if manifest.provider else 0

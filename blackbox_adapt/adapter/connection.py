@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import threading
 import uuid
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from ..core.paths import cache_dir
+from ..data import ImageBatch
 from ..errors import AdapterError, UsageError
 from ..provider import Provider, ProviderInfo
+from ..query.guard import LARGE_JOB
 from ..query.layer import Answers, QueryLayer
 from ..query.meter import Meter
 from .files import ProviderRecord
+
+OVER_THE_CAP = "--max-cost leaves no room for it."
 
 
 class Connection:
@@ -22,7 +26,6 @@ class Connection:
 
     def __init__(self, layer: QueryLayer, record: ProviderRecord) -> None:
         self.layer, self._record = layer, record
-        self._lock = threading.Lock()
 
     @property
     def info(self) -> ProviderInfo:
@@ -32,9 +35,17 @@ class Connection:
     def meter(self) -> Meter:
         return self.layer.meter
 
-    def answer(self, pixels: Tensor) -> Answers:
-        with self._lock:
-            answers = self.layer.answer(pixels, account="score")
+    def announcing(self, batches: Iterable[ImageBatch]) -> Iterator[ImageBatch]:
+        """`batches` as one job, whose size the layer is told as far as that decides its checks."""
+        count = 0
+        for batch in batches:
+            if count < LARGE_JOB:
+                self.layer.begin(count := count + len(batch.pixels))
+            yield batch
+
+    def answer(self, pixels: Tensor, *, partial: bool = False) -> Answers:
+        """If `partial`, images that the cap does not cover are refused with `OVER_THE_CAP`."""
+        answers = self.layer.answer(pixels, account="score", partial=partial)
         record, version = self._record, self.layer.version
         # Another deployment numbers its versions in its own way.
         if self.info.host == record.host and record.version and version not in (None, record.version):
@@ -42,7 +53,8 @@ class Connection:
                 f"This adapter was fitted to model version {record.version}, and the provider now answers "
                 f"with {version}. Fit again with --fresh."
             )
-        return answers
+        left = set(range(len(pixels))).difference(answers.positions, answers.refused)
+        return answers._replace(refused=answers.refused | dict.fromkeys(left, OVER_THE_CAP))
 
     def __exit__(self, *failure: Any) -> None:
         self.layer.__exit__(*failure)
@@ -69,7 +81,8 @@ class CappedConnection(Connection):
             )
         self._spending, self._arguments = spending, (provider, record, max_cost, rate, fresh, spending)
         meter = Meter(price=provider.info.price, max_cost=max_cost, path=spending)
-        super().__init__(QueryLayer(provider, meter, rate=rate, fresh=fresh), record)
+        layer = QueryLayer(provider, meter, rate=rate, fresh=fresh, reference=record.reference)
+        super().__init__(layer, record)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Charging nothing writes the file.

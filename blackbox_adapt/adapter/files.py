@@ -17,8 +17,9 @@ from torch import Tensor
 from ..core.paths import require_adapter, write_atomically
 from ..core.scores import ScoreSpace
 from ..encoders import EncoderSpec
-from ..errors import AdapterError
+from ..errors import AdapterError, DamagedAdapter
 from ..provider import ProviderSpec
+from ..query.reference import Reference
 from ..settings import Settings
 from .migrations import FORMAT_VERSION, migrate
 from .results import FitResults
@@ -37,6 +38,8 @@ class ProviderRecord(BaseModel):
     texts: list[str] | None
     version: str | None
     space: ScoreSpace
+    #: What later replies are checked against.
+    reference: Reference = Reference()
 
 
 class Manifest(BaseModel):
@@ -99,7 +102,10 @@ def read_adapter(folder: Path) -> tuple[Manifest, dict[str, Tensor], list[dict[s
 
 
 def damaged(folder: Path, cause: str) -> AdapterError:
-    return AdapterError(f"The adapter in {folder} is damaged ({cause}). Copy it again, or repeat its fit.")
+    return DamagedAdapter(
+        f"The adapter in {folder} is damaged ({cause}). Copy it again, or repeat its fit, which reuses "
+        "the replies in the cache."
+    )
 
 
 def _read_history(path: Path) -> list[dict[str, Any]]:

@@ -20,6 +20,8 @@ def migrate(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> None:
 def _from_1(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     _separate_captions(manifest, tensors)
     _keep_local_pixels(manifest)
+    if provider := manifest["provider"]:
+        provider["reference"] = {"form": _form_of_replies(provider)}
     manifest["results"] = _typed_results(manifest) if manifest.get("results") else None
 
 
@@ -40,6 +42,20 @@ def _keep_local_pixels(manifest: dict[str, Any]) -> None:
     spec = (manifest["provider"] or {}).get("spec")
     if spec and spec["name"] == "local-hf":
         spec["options"]["check_pixels"] = False
+
+
+def _form_of_replies(provider: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 kept no reference replies, but its columns show what the fit's replies were like."""
+    labels = [label for label in provider["space"]["labels"] if label]
+    numbered = labels == [str(column) for column in range(len(labels))]
+    declared = provider["texts"] is not None or "labels" in provider["identity"]
+    complete = len(labels) > 1 and not provider["space"]["truncated"]
+    return {
+        "width": None if numbered or declared or labels != sorted(labels) else 0,
+        "labels": labels,
+        "scored": complete or None,
+        "complete": complete,
+    }
 
 
 def _typed_results(manifest: dict[str, Any]) -> dict[str, Any]:

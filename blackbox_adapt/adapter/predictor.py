@@ -14,8 +14,9 @@ from torch import Tensor
 from ..core.metrics import evaluation
 from ..core.scores import Replies, join
 from ..data import ImageBatch, LabelledImages, stream_images
-from ..errors import ProviderError, UsageError
-from .connection import Connection
+from ..errors import CapReached, ProviderError, UsageError
+from ..query.drift import DRIFT_CHECKS
+from .connection import OVER_THE_CAP, Connection
 from .prediction import Prediction
 from .preprocessor import apply_prompt
 
@@ -83,9 +84,15 @@ class Predictor:
             raise UsageError(f"abstain_below must be from 0 to 1, not {abstain_below}.")
         manifest = self.adapter.manifest
         batches = stream_images(images, size=manifest.size, depth=manifest.depth, batch_size=self._batch_size)
-        with closing(batches), closing(self.observe(batches)) as observations:
+        with closing(batches), closing(self.observe(batches, partial=True)) as observations:
             for seen in observations:
-                yield from self._predictions(seen, abstain_below)
+                predictions = self._predictions(seen, abstain_below)
+                yield from (each for each in predictions if each.error != OVER_THE_CAP)
+                if OVER_THE_CAP in seen.refused.values():
+                    raise CapReached(
+                        "--max-cost is used up, and images are left. Raise it and run the same command "
+                        "again: those that were answered are not paid for twice."
+                    )
 
     def evaluate(self, data: Any) -> dict[str, Any]:
         """Accuracy and the other measures on labelled images, and what this call sent."""
@@ -112,7 +119,9 @@ class Predictor:
     def observe_all(self, pixels: Tensor) -> Observation:
         """`observe` as one batch. If the cap cannot cover them all, none is sent."""
         room = self._connection.meter.room("score") if self._connection else None
-        size = len(pixels) if room is not None and room < len(pixels) else self._batch_size
+        # The checks of the model come out of the cap too.
+        tight = room is not None and room < len(pixels) + len(pixels) // 16 + DRIFT_CHECKS
+        size = len(pixels) if tight else self._batch_size
         parts = list(self.observe(ImageBatch([], {}, batch) for batch in pixels.split(size)))
         return Observation(
             ImageBatch([], {}, pixels),
@@ -121,10 +130,15 @@ class Predictor:
             {size * n + row: cause for n, part in enumerate(parts) for row, cause in part.refused.items()},
         )
 
-    def observe(self, batches: Iterable[ImageBatch]) -> Generator[Observation, None, None]:
+    def observe(
+        self, batches: Iterable[ImageBatch], *, partial: bool = False
+    ) -> Generator[Observation, None, None]:
+        """If `partial`, a batch that the cap does not cover is answered as far as it does."""
+        if self._connection:
+            batches = self._connection.announcing(batches)
         if self._connection is None or not self._connection.info.remote:
             for batch in batches:
-                yield self._ask(batch, *self._prepare(batch.pixels))
+                yield self._ask(batch, *self._prepare(batch.pixels), partial)
             return
         # While the provider answers one batch, the next is prepared. Nothing is sent ahead of the reader.
         pool = ThreadPoolExecutor(1, "bbadapt-prepare")
@@ -138,7 +152,7 @@ class Predictor:
             while following:
                 (batch, parts), following = following, next(started, None)
                 prompted, features = zip(*(part.result() for part in parts), strict=True)
-                yield self._ask(batch, torch.cat(prompted), torch.cat(features))
+                yield self._ask(batch, torch.cat(prompted), torch.cat(features), partial)
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -163,10 +177,10 @@ class Predictor:
             return pixels, features
         return apply_prompt(prompt, pixels, prompt.context(features), self._connection.info.device), features
 
-    def _ask(self, batch: ImageBatch, prompted: Tensor, features: Tensor) -> Observation:
+    def _ask(self, batch: ImageBatch, prompted: Tensor, features: Tensor, partial: bool) -> Observation:
         if self._connection is None or not len(prompted):
             return Observation(batch, features, [], {})
-        replies, rows, refused = self._connection.answer(prompted)
+        replies, rows, refused = self._connection.answer(prompted, partial=partial)
         return Observation(batch, features[rows], replies, refused)
 
     def _predictions(self, seen: Observation, abstain_below: float) -> Iterator[Prediction]:

@@ -6,16 +6,20 @@ import hashlib
 import json
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..core.paths import cache_dir
-from ..core.registry import bind_texts, load_provider
+from ..core.registry import bind_texts, find_factory, load_provider
+from ..core.secrets import conceal
+from ..encoders import EncoderSpec
 from ..errors import AdapterError
+from ..methods import resolve_settings
 from ..provider import Provider, ProviderSpec
 from .files import ProviderRecord
 
-#: These send nothing anywhere and run no code of the adapter's choosing.
+#: These send no image anywhere and run no code of the adapter's choosing.
 HARMLESS = ("local-clip", "local-hf")
 
 
@@ -48,16 +52,46 @@ def stored_provider(record: ProviderRecord, options: Mapping[str, Any]) -> Provi
     """The provider that the adapter names, with the user's `options` over its own."""
     if (spec := record.spec) is None:
         raise AdapterError("This adapter's provider was made in Python. Pass it again, or use --provider.")
-    if spec.name not in HARMLESS and not _trust_mark(spec).exists():
-        raise UntrustedProvider(spec)
+    pinned: dict[str, Any] = {}
+    harmless = spec.name in HARMLESS
+    if harmless and "model" not in options:
+        pinned = {key: record.identity[key] for key in ("model", "revision") if key in record.identity}
+        harmless = _needs_no_strange_download(spec.name, {**spec.options, **pinned})
+    # The model that it would download is part of what is agreed to.
+    asked = replace(spec, options={**spec.options, "model": pinned["model"]}) if "model" in pinned else spec
+    if not (harmless or _trust_mark(asked).exists()):
+        raise UntrustedProvider(asked)
     if missing := [key for key in spec.withheld if key not in options]:
         raise AdapterError(
             f"This adapter does not store its provider's {', '.join(missing)}. Give each with -o."
         )
-    pinned: dict[str, Any] = {}
-    if spec.name in HARMLESS and "model" not in options:
-        pinned = {key: record.identity[key] for key in ("model", "revision") if key in record.identity}
     return load_provider(spec.name, **{**spec.options, **pinned, **options})
+
+
+def is_familiar(encoder: EncoderSpec) -> bool:
+    """Whether loading it downloads nothing but what a default fit would."""
+    built_in = ("none", "pca", "scratch", resolve_settings("gated", None, None).encoder)
+    return encoder.name in built_in or _is_on_disk(encoder.name, encoder.revision)
+
+
+def _needs_no_strange_download(provider: str, options: Mapping[str, Any]) -> bool:
+    default = find_factory(provider).Options.model_fields["model"].default  # type: ignore[attr-defined]
+    model = options.get("model", default)
+    return model == default or _is_on_disk(str(model), options.get("revision"))
+
+
+def _is_on_disk(model: str, revision: str | None) -> bool:
+    from huggingface_hub import try_to_load_from_cache
+
+    # On Windows, looking at such a path connects to the machine that it names.
+    if model.startswith(("//", "\\\\")):
+        return False
+    if Path(model).is_absolute():
+        return True
+    try:
+        return isinstance(try_to_load_from_cache(model, "config.json", revision=revision), str)
+    except ValueError:
+        return False
 
 
 def match(provider: Provider, record: ProviderRecord) -> Provider:
@@ -74,9 +108,8 @@ def match(provider: Provider, record: ProviderRecord) -> Provider:
     if info.labels is not None and list(info.labels) != record.space.labels:
         raise AdapterError(f"{fitted_to}, and this provider orders its labels otherwise. Fit again.")
     identity = json.loads(json.dumps(dict(info.identity)))
-    changed = [
-        key for key in identity.keys() & record.identity.keys() if identity[key] != record.identity[key]
-    ]
+    stored = conceal(record.identity, provider.secrets)
+    changed = [key for key in identity.keys() & stored.keys() if identity[key] != stored[key]]
     if info.kind != record.space.kind or {"model", "revision", "top_k", "function"}.intersection(changed):
         raise AdapterError(f"{fitted_to}, and this provider is another model. Use that one, or fit again.")
     if set(changed) - {"runtime"} or identity.keys() != record.identity.keys():

@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import os
+import signal
 import sys
 import warnings
 from importlib import import_module
@@ -41,6 +42,9 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted. Replies that were paid for are kept.", err=True)
+            raise SystemExit(130) from None
         except (BbadaptError, OSError) as error:
             raise click.ClickException(str(error)) from error
 
@@ -57,5 +61,7 @@ def main() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # Otherwise leaving takes a second, to search the objects of torch and transformers for garbage.
     atexit.register(gc.freeze)
+    # A Ctrl-C while leaving would otherwise end in a traceback.
+    atexit.register(signal.signal, signal.SIGINT, signal.SIG_DFL)
     # The loader has its own limit on pixels.
     warnings.filterwarnings("ignore", message=".*decompression bomb")

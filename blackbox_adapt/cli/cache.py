@@ -1,14 +1,14 @@
-"""`bbadapt cache`: inspect or empty the cache."""
+"""`bbadapt cache`: inspect, repair or empty the cache."""
 
 import json
-import shutil
 from contextlib import closing, suppress
 from pathlib import Path
 
 import click
 
 from ..core.paths import cache_dir
-from ..query.store import DiskStore, StoreError, replies_dir, store_dir
+from ..query import repair as repairing
+from ..query.store import DiskStore, StoreError, remove, replies_dir, store_dir
 from . import options
 
 
@@ -29,7 +29,7 @@ def _count_replies() -> int:
 
 @click.group("cache")
 def command() -> None:
-    """Inspect or empty the cache of replies.
+    """Inspect, repair or empty the cache of replies.
 
     Its folder is BBADAPT_CACHE_DIR, else the user's cache folder.
     """
@@ -52,16 +52,24 @@ def info(as_json: bool) -> None:
 
 
 @command.command()
+def repair() -> None:
+    """Rebuild a damaged cache, keeping every reply that can still be read."""
+    if (repaired := repairing.repair()) is None:
+        click.echo("The cache is sound.")
+    else:
+        click.echo(f"Saved {repaired[0]:,} replies. The damaged database was moved to {repaired[1]}.")
+
+
+@command.command()
 @click.option("--yes", "-y", is_flag=True, help="Discard replies without asking.")
 def clear(yes: bool) -> None:
     """Discard stored replies and derived data. Trusted hosts are kept."""
     what = "all stored replies"
-    with suppress(StoreError):  # A damaged store cannot be counted, and is the one most in need of clearing.
+    with suppress(StoreError):  # A damaged store cannot be counted.
         if set(replies_dir().glob("v*")) <= {store_dir()}:
             what = f"{count:,} stored replies" if (count := _count_replies()) else ""
     if what and not yes:
         options.ask(f"This discards {what}; any that cost money must be paid for again.", "Pass --yes.")
     for folder in (replies_dir(), cache_dir() / "derived"):
-        if folder.exists():
-            shutil.rmtree(folder)
+        remove(folder)
     click.echo(f"Discarded {what}." if what else "The cache is empty.")

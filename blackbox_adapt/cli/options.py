@@ -53,7 +53,7 @@ adapter_folder = click.argument(
     callback=lambda ctx, param, folder: require_adapter(folder),
 )
 trust_code = click.option(
-    "--trust-code", is_flag=True, help="Let the adapter import the prompt class it names."
+    "--trust-code", is_flag=True, help="Let the adapter import or download what it names."
 )
 
 

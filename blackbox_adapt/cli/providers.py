@@ -28,10 +28,11 @@ def check(name: str, options: dict[str, str], max_cost: float | None, yes: bool)
     provider = load_provider(name, **options)
 
     from ..query.meter import affordable
-    from ..testing import CheckFailed, images_needed, run_checks
+    from ..testing import CheckFailed, errands_cost, images_needed, run_checks
 
     images = images_needed(provider.info)
-    if (room := affordable(max_cost, provider.info.price)) is not None and room < images:
+    spare = max_cost and max(0.0, max_cost - errands_cost(provider))
+    if (room := affordable(spare, provider.info.price)) is not None and room < images:
         raise CapReached(f"The check sends up to {images} images, and --max-cost buys {room}. Raise it.")
     shared.confirm_spending(provider.info, images, max_cost=max_cost, yes=yes)
     failed = []

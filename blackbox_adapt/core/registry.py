@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import importlib
 import json
+import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+import traceback
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
@@ -16,8 +19,10 @@ from pydantic import BaseModel, Field, SecretStr, ValidationError
 
 from ..errors import BbadaptError, UsageError
 from ..provider import Options, Provider, ProviderInfo, ProviderSpec
+from .secrets import SHORTEST_KEY, conceal, credentials_in, redact, strings
 
 ENTRY_POINT_GROUP = "bbadapt.providers"
+_IMPORT_MACHINERY = str(Path(importlib.__file__).parent) + os.sep
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -55,7 +60,7 @@ def import_entry(entry: EntryPoint) -> Any:
         return entry.load()
     except (Exception, SystemExit) as error:
         raise UsageError(
-            f"{entry.name!r} cannot be imported ({type(error).__name__}: {error}). "
+            f"{entry.name!r} cannot be imported ({describe_exception(error)}). "
             "Check the name, or repair or reinstall the package that provides it."
         ) from error
 
@@ -107,17 +112,19 @@ def _make_provider(name: str, options: dict[str, Any]) -> Provider:
     try:
         if schema is Options:
             # Nothing says which untyped options are secret, so none is stored.
+            secrets = credentials_in(options)
             provider = factory(**options)
         else:
             typed = validate(schema, options, owner)
             hidden = {key: value for key, value in typed if isinstance(value, SecretStr)}
             secrets = [value.get_secret_value() for value in hidden.values()]
             public = typed.model_dump(mode="json", exclude_unset=True, exclude=set(hidden))
+            secrets += credentials_in(public)
             provider = factory(typed)
     except BbadaptError:
         raise
     except Exception as error:
-        message = redact(f"{type(error).__name__}: {error}", secrets)
+        message = redact(describe_exception(error), secrets)
         raise UsageError(f"{owner} failed to start ({message}). Check its options.") from None
     if not isinstance(provider, Provider):
         raise UsageError(
@@ -126,15 +133,27 @@ def _make_provider(name: str, options: dict[str, Any]) -> Provider:
     if price is not None:
         provider.info = replace(provider.info, price=price)
         public["price"] = price
-    withheld = tuple(sorted(options)) if schema is Options else ()
-    if withheld:
+    provider.secrets = (*provider.secrets, *secrets)
+    identity = conceal(dict(provider.info.identity), provider.secrets)
+    if schema is Options and options:
         # Any of them may choose the model.
         digest = hashlib.sha256(json.dumps(options, sort_keys=True, default=repr).encode()).hexdigest()
-        identity = dict(provider.info.identity) or {"factory": name}
-        provider.info = replace(provider.info, identity=identity | {"options": digest})
-    provider.spec = ProviderSpec(name, public, withheld)
-    provider.secrets = (*provider.secrets, *secrets)
+        identity = (identity or {"factory": name}) | {"options": digest}
+    provider.info = replace(provider.info, identity=identity)
+    withheld = options if schema is Options else _holding_secrets(public, provider.secrets, named=secrets)
+    stored = {key: value for key, value in public.items() if key not in withheld}
+    provider.spec = ProviderSpec(name, stored, tuple(sorted(withheld)))
     return provider
+
+
+def _holding_secrets(options: dict[str, Any], secrets: Sequence[str], named: Sequence[str]) -> list[str]:
+    """A short secret counts only where it is a whole value and was given as a secret."""
+    long = [secret for secret in secrets if len(secret) >= SHORTEST_KEY]
+    return [
+        key
+        for key, value in options.items()
+        if any(text and (text in named or redact(text, long) != text) for _, text in strings(value))
+    ]
 
 
 def as_provider(provider: Provider | str | None) -> Provider | None:
@@ -149,13 +168,21 @@ def bind_texts(provider: Provider, texts: Sequence[str]) -> Provider:
     """`provider.with_texts`, keeping what `load_provider` set even if a plugin builds its copy anew."""
     bound = provider.with_texts(texts)
     bound.remake = provider.remake
-    identity = {**provider.info.identity, **bound.info.identity}
-    bound.info = replace(bound.info, identity=identity, price=provider.info.price)
+    identity = conceal({**provider.info.identity, **bound.info.identity}, provider.secrets)
+    # Texts may lengthen every request, but a price that the user gave stands.
+    given = provider.spec is not None and "price" in provider.spec.options
+    price = provider.info.price if given or bound.info.price is None else bound.info.price
+    bound.info = replace(bound.info, identity=identity, price=price)
     bound.spec, bound.secrets = provider.spec, provider.secrets
     return bound
 
 
-def redact(text: str, secrets: Iterable[str]) -> str:
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        text = text.replace(secret, "***")
-    return text
+def describe_exception(error: BaseException) -> str:
+    """Its type and text, and the line of the plugin that it came from."""
+    package = str(Path(__file__).parents[1]) + os.sep
+    frames = traceback.extract_tb(error.__traceback__)
+    outside = [f for f in frames if not f.filename.startswith((package, "<frozen", _IMPORT_MACHINERY))]
+    # The first frame is the plugin's. Later ones may lie deep in a library that it calls.
+    own = [frame for frame in outside if frame.filename == outside[0].filename]
+    place = f", at {own[-1].filename}:{own[-1].lineno}" if own else ""
+    return f"{type(error).__name__}: {error}{place}"

@@ -67,8 +67,9 @@ class ScoreSpace:
         """Raw scores -> log scores, with what is missing strictly below everything that is listed."""
         logs = _logarithms(table, self.kind)
         listed = logs > -math.inf
-        # Above any real score, so that an empty reply comes out as all zeros.
-        cut = torch.where(listed, logs, 1e6).amin(1, keepdim=True) - _GAP
+        lowest = torch.where(listed, logs, math.inf).amin(1, keepdim=True)
+        # An empty reply favours no label.
+        cut = torch.where(lowest < math.inf, lowest - _GAP, 0.0)
         if self.kind == "confidences":
             return torch.where(listed, logs, cut.clamp(max=self.floor))
         if self.kind == "probabilities":

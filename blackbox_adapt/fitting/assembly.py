@@ -23,6 +23,8 @@ def provider_record(candidate: Candidate, layer: QueryLayer, texts: list[str] | 
         texts=texts,
         version=layer.version,
         space=candidate.scored.space,
+        # A version is only compared on the same host.
+        reference=layer.reference.model_copy(update={"version": None}),
     )
 
 
@@ -78,5 +80,6 @@ def record_spending(results: FitResults, layer: QueryLayer | None, plan: Plan) -
         return
     meter = layer.meter
     results.images_sent, results.test_images_sent = meter.sent("learn"), meter.sent("score")
-    results.images_saved, results.cache_hits = max(0, plan.budget - meter.sent("learn")), layer.cache_hits
+    results.images_saved = max(0, plan.budget - meter.sent("learn") + meter.turned_away("learn"))
+    results.cache_hits = layer.cache_hits
     results.cost_usd, results.price_usd = meter.cost, meter.price

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from ..core.secrets import reveal
 from ..data import LabelledImages
 from ..encoders import EncoderSpec
 from ..provider import Provider
@@ -69,5 +70,6 @@ def digest(value: Any) -> str:
 
 
 def _provider_digest(provider: Provider | None) -> str:
-    known = provider and (dict(provider.info.identity) or (provider.spec and asdict(provider.spec)))
+    identity = provider and reveal(dict(provider.info.identity), provider.secrets)
+    known = provider and (identity or (provider.spec and asdict(provider.spec)))
     return digest(provider and [known, provider.info.labels, provider.info.kind])

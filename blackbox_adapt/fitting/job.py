@@ -4,32 +4,37 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ..adapter import Adapter
-from ..adapter.files import Manifest
+from ..adapter.files import Manifest, read_adapter
 from ..adapter.reconnect import trust
 from ..adapter.results import FitResults
 from ..data import Task
 from ..data.folders import refuse_to_hide
-from ..errors import CapReached, UsageError
-from ..prompts import NoPrompt, PromptShape
+from ..errors import CapReached, DamagedAdapter, UsageError
+from ..prompts import PROMPTS, NoPrompt, PromptShape
 from ..provider import Provider
 from ..query.layer import QueryLayer
 from ..query.meter import Meter
+from ..query.reference import CARDS
 from ..report import write_report
 from ..settings import Settings
 from .assembly import needed_encoder, provider_record, record_spending, summarise
 from .candidate import Candidate, TrainingSet
 from .identity import FitIdentity, digest
 from .plan import Plan
+from .randomness import generator
 from .run_folder import RunFolder
 from .running import run_stages
 from .scoring import score_test
+from .splits import spread
 from .stages.base import Journal, Stage
 
 log = logging.getLogger("blackbox_adapt")
@@ -120,13 +125,32 @@ class Job:
         if self.test_digest in (None, finished["test"]) and (not provider or provider.info.identity):
             if self.plan.budget < finished["budget"]:
                 log.warning("%s holds this fit, finished under a higher cap. It is kept.", folder.out)
-            return replace(Adapter.load(folder.out, trust_code=True), _provider=provider)
+            return self._saved_adapter(folder.out)
         if self.plan.budget < finished["budget"]:
             raise UsageError(
                 f"{folder.out} holds this fit, finished with a budget of {finished['budget']:,}. "
                 "Give at least that cap, or use another --out."
             )
         return None
+
+    def _saved_adapter(self, out: Path) -> Adapter | None:
+        """None if it is damaged, or names code or a model that this fit does not. The fit replaces it."""
+        with suppress(DamagedAdapter):
+            manifest = read_adapter(out)[0]
+            prompts, encoders = (*PROMPTS, self.settings.prompt), ("none", self.training.encoder.spec.name)
+            if manifest.settings.prompt in prompts and manifest.encoder.name in encoders:
+                return replace(Adapter.load(out, trust_code=True), _provider=self.provider)
+        return None
+
+    def _calibrate(self, layer: QueryLayer, folder: RunFolder | None) -> None:
+        """Measure the provider, or on resuming, have it checked against what was measured."""
+        train, plan, meter = self.training.images, self.plan, layer.meter
+        spent = meter.sent("learn") - meter.turned_away("learn")
+        examples = spread(torch.arange(len(train)), train.targets, generator(self.seed, "opening"))[:CARDS]
+        keep = max(0, plan.budget - plan.reserve - spent)
+        layer.calibrate(train.pixels[examples], keep=keep, adopt=not (folder and folder.has_progress))
+        if folder and layer.reference.usable:
+            folder.keep_reference(layer.reference)
 
     def _folder(self, out: str | Path) -> RunFolder:
         self.check_out(out := Path(out).expanduser())
@@ -139,7 +163,9 @@ class Job:
         with self._connected(folder, fresh, status, on_progress) as layer:
             if layer:
                 journal = Journal(folder, lambda loss: setattr(status, "loss", loss))
+                self._calibrate(layer, folder)
                 candidate, used = run_stages(self.stages, plan, candidate, layer, journal)
+                layer.confirm()
             if folder and folder.finished and candidate.cut_short:
                 raise CapReached(f"{' '.join(candidate.notes)} The adapter in {folder.out} is unchanged.")
             results = summarise(candidate, self.method, plan, used)
@@ -176,7 +202,10 @@ class Job:
             status.sent, status.cost_usd = meter.sent("learn") + meter.sent("score"), meter.cost
             on_progress(status)
 
-        with QueryLayer(provider, meter, rate=self.rate, fresh=fresh, scope=scope) as layer:
+        reference = folder.reference if folder else None
+        with QueryLayer(
+            provider, meter, rate=self.rate, fresh=fresh, scope=scope, reference=reference
+        ) as layer:
             layer.on_progress = advance
             yield layer
 

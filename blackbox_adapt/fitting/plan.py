@@ -129,5 +129,5 @@ def _reserve(info: ProviderInfo, images: int) -> int:
     """A local provider repeats a batch only when memory runs out."""
     if info.remote or info.may_cost:
         return TEST_CARDS + DRIFT_CHECKS + images // 20
-    drift_checks = 0 if info.identity else DRIFT_CHECKS
+    drift_checks = 0 if info.identity else DRIFT_CHECKS + images // 100
     return TEST_CARDS + drift_checks + (0 if info.device == "cpu" else 2 * info.max_batch)

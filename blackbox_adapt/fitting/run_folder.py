@@ -15,6 +15,7 @@ from torch import Tensor
 from ..core.paths import RUN_RECORD, write_atomically
 from ..errors import AdapterError, UsageError
 from ..query.drift import ModelChanged
+from ..query.reference import Reference
 from .identity import FitIdentity, fingerprint
 
 FORMAT_VERSION = 2
@@ -30,6 +31,7 @@ class RunFolder:
         self._record = out / RUN_RECORD
         self._folder = self._record.parent
         self._checkpoint = self._folder / "checkpoint.safetensors"
+        self._reference = self._folder / "reference.json"
         self.spending = out / SPENDING
 
     def resumes(self, *, fresh: bool) -> bool:
@@ -71,8 +73,8 @@ class RunFolder:
             ) from None
         with lock:
             if not (resumed := self.resumes(fresh=fresh)):
-                self._checkpoint.unlink(missing_ok=True)
-                self.spending.unlink(missing_ok=True)
+                for path in (self._checkpoint, self._reference, self.spending):
+                    path.unlink(missing_ok=True)
                 self._write_record(fingerprint(self._identity.current), fresh=fresh, finished=None)
             try:
                 yield resumed
@@ -90,6 +92,22 @@ class RunFolder:
     def scope(self) -> str:
         """What the replies of a provider without an identity are kept under, for this run alone."""
         return f"{self.out.resolve()} {self._read_record()['name']}"
+
+    @property
+    def has_progress(self) -> bool:
+        """Whether anything here was learnt from the provider's replies."""
+        return self._checkpoint.exists() or bool(self.finished)
+
+    @property
+    def reference(self) -> Reference | None:
+        """The model that this run began with. If the file is lost, the cache's record stands in for it."""
+        try:
+            return Reference.model_validate_json(self._reference.read_bytes())
+        except (OSError, ValueError):
+            return None
+
+    def keep_reference(self, reference: Reference) -> None:
+        write_atomically(self._reference, reference.model_dump_json(exclude={"form"}).encode())
 
     def finish(self, **facts: Any) -> None:
         self._write_record(self._read_record()["name"], fresh=False, finished=facts)

@@ -1,17 +1,25 @@
-"""Telling a changed model from numerical noise."""
+"""Telling a changed model from a provider's own noise."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import heapq
+import math
+from collections.abc import Iterable, Sequence
+from statistics import median
+from typing import TypeAlias
 
 import numpy as np
 
 from ..errors import ProviderError
 from ..provider import ScoreKind
-from .replies import Row
 
-#: Images that are resent, once for each layer, before replies that carry no version are reused.
-DRIFT_CHECKS = 3
+#: The most images in one check of the model.
+DRIFT_CHECKS = 8
+#: A reply as it is compared and kept for reference: its highest scores, by label.
+Digest: TypeAlias = dict[str, float]
+_DIGEST_LABELS = 32
+#: Replies to one image that are this close come from a provider without noise.
+STEADY = 0.1
 
 
 class ModelChanged(ProviderError):
@@ -19,41 +27,53 @@ class ModelChanged(ProviderError):
 
     def __init__(self, evidence: str) -> None:
         super().__init__(
-            f"The provider's model has changed: {evidence}. "
-            "Old and new scores cannot be mixed; start again with --fresh."
+            f"The provider's model has changed: {evidence}. Old and new scores cannot be mixed, "
+            "so go back to the earlier model, or fit again with --fresh."
         )
 
 
-def _tolerance(scores: np.ndarray, kind: ScoreKind) -> float:
-    """What half precision and other batch shapes do to scores, and one step of their rounding."""
-    largest = float(np.abs(scores).max())
-    noise = 0.05 + 0.015 * largest if kind == "logits" else 0.06 * largest
-    steps = (10.0**-n for n in range(1, 7) if np.allclose(scores, scores.round(n), rtol=1e-6, atol=0))
-    return noise + next(steps, 0.0)
+def digest(row: np.ndarray | dict[str, float], labels: Sequence[str] | None) -> Digest:
+    if isinstance(row, dict):
+        return dict(heapq.nlargest(_DIGEST_LABELS, row.items(), key=lambda pair: pair[1]))
+    highest = np.argsort(-row, kind="stable")[:_DIGEST_LABELS].tolist()
+    return {labels[column] if labels else str(column): float(str(row[column])) for column in highest}
 
 
-def agree(old: Row, new: Row, kind: ScoreKind) -> bool:
-    """Whether one model could have given both replies to one image."""
-    if isinstance(old, np.ndarray) and isinstance(new, np.ndarray):
-        return old.shape == new.shape and bool(
-            np.abs(old - new).max() <= _tolerance(np.concatenate([old, new]), kind)
-        )
-    if not (isinstance(old, dict) and isinstance(new, dict)):
-        return False
-    if not (shared := old.keys() & new.keys()):
-        return not old and not new
-    tolerance = _tolerance(np.array([*old.values(), *new.values()]), kind)
-    # A label near the cut-off of a truncated reply may come and go.
-    return all(abs(old[label] - new[label]) <= tolerance for label in shared) and all(
-        max((one[label] for label in one.keys() - shared), default=-np.inf) <= min(other.values()) + tolerance
-        for one, other in ((old, new), (new, old))
+def gap(old: Digest, new: Digest, kind: ScoreKind, *, strict: bool = False) -> float:
+    """How far apart two replies are. 1 is what rounding, half precision and other batch shapes can do.
+
+    If `strict`, small probabilities count too: a factor of e between them is a gap of 1.
+    """
+    if not old.keys() & new.keys():
+        return math.inf if old or new else 0.0
+    # A label that only one reply lists is, in the other, at most at the cut-off.
+    either = {**old, **new}
+    pair = np.array(
+        [[row.get(label, min(score, *row.values())) for label, score in either.items()] for row in (old, new)]
     )
+    steps = (10.0**-n for n in range(1, 7) if np.allclose(pair, pair.round(n), rtol=1e-6, atol=0))
+    step, largest = next(steps, 0.0), float(np.abs(pair).max())
+    allowed = step + (0.05 + 0.015 * largest if kind == "logits" else 0.06 * largest)
+    distance = float(np.ptp(pair, axis=0).max()) / allowed
+    if strict and kind != "logits":
+        return max(distance, float(np.ptp(np.log(pair.clip(min=0) + 2 * step + 1e-5), axis=0).max()))
+    return distance
 
 
-def drifted(pairs: Sequence[tuple[Row, Row]], kind: ScoreKind) -> bool:
-    """Whether old and new replies to the same images show a change of model."""
-    differing = [pair for pair in pairs if not agree(*pair, kind)]
-    if len(differing) == 1 and len(pairs) >= DRIFT_CHECKS:
-        # Noise can flip one bare label, or empty one reply, and leaves no score to measure it by.
-        return not any(isinstance(row, dict) and set(row.values()) <= {1.0} for row in differing[0])
-    return bool(differing)
+def noise_in(pairs: Iterable[tuple[Digest, Digest]], kind: ScoreKind) -> float:
+    """The usual gap between two replies to one image; 0 if there is none. One odd reply does not move it."""
+    overlapping = [pair for pair in pairs if gap(*pair, kind) < math.inf]
+    if not overlapping or median(gap(*pair, kind, strict=True) for pair in overlapping) <= STEADY:
+        return 0.0
+    return max(STEADY, median(gap(*pair, kind) for pair in overlapping))
+
+
+def agree(old: Iterable[Digest], new: Iterable[Digest], kind: ScoreKind, noise: float) -> bool:
+    """Whether one model could have given one of the `old` and one of the `new` replies to the same image."""
+    new = list(new)
+    return any(gap(one, other, kind, strict=not noise) <= 1 + 4 * noise for one in old for other in new)
+
+
+def is_bare(reply: Digest) -> bool:
+    """Noise can flip a bare label or empty a reply, and leaves no score to measure it by."""
+    return set(reply.values()) <= {1.0}

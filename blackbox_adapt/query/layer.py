@@ -1,33 +1,40 @@
-"""Images in, replies out: from the cache where possible, and within the caps."""
+"""Images in, replies out: from the cache where possible, within the caps, and from the right model."""
 
 from __future__ import annotations
 
 import threading
-from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from typing import Self, cast
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial as bind
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from ..errors import CapReached, UsageError
+from ..errors import UsageError
 from ..provider import Provider
-from .cache import Entry, ReplyCache
-from .drift import DRIFT_CHECKS, ModelChanged, drifted
+from .cache import ReplyCache
+from .channel import Channel
+from .drift import DRIFT_CHECKS, ModelChanged
+from .form import FormCheck
+from .guard import Guard
+from .lookup import Lookup
 from .meter import Account, Meter
 from .pace import Pacer
-from .replies import Answers, Batch, ImagesRejected, Reader, Replies, Row
-from .sender import Call, Sender
+from .reference import Reference
+from .replies import Answers, ImagesRejected, Reader, Replies
+from .request import Bill, Requester
+from .sender import Sender
 
-__all__ = ["DRIFT_CHECKS", "Answers", "ImagesRejected", "ModelChanged", "QueryLayer", "Replies"]
+__all__ = ["DRIFT_CHECKS", "Answers", "ImagesRejected", "ModelChanged", "QueryLayer", "Reference", "Replies"]
 
 
 class QueryLayer:
-    """Asks `provider` about images, charging `meter`. Use it from one thread, and close it.
+    """Asks `provider` about images, charging `meter`. Threads may share it. Use it in a `with` block.
 
     `rate` replaces the provider's. `fresh` ignores the replies stored so far. `scope` stands in for an
-    empty identity; with neither, replies last only as long as the layer.
+    empty identity; with neither, replies last only as long as the layer. `reference`, which a fit's layer
+    gave, is what the provider and each of its replies are checked against.
     """
 
     def __init__(
@@ -38,47 +45,99 @@ class QueryLayer:
         rate: float | None = None,
         fresh: bool = False,
         scope: str | None = None,
+        reference: Reference | None = None,
     ) -> None:
         self.provider, self.meter = provider, meter
         #: Images answered without being sent, repeats within a call included.
         self.cache_hits = 0
         #: Given the number of images just answered. Calls may come from other threads, but never overlap.
         self.on_progress: Callable[[int], object] | None = None
-        self._info = info = provider.info
-        self._free = not (info.remote or info.may_cost)
-        self._drift_checked = self._free and bool(info.identity)
+        info = provider.info
         self._progress_lock = threading.Lock()
-        self._reader = Reader(info)
+        self._cut_short = False
+        fitted = reference.form if reference and reference.form != Reference().form else None
+        self._form = FormCheck(info, provider.secrets, fitted)
+        self._reader = Reader(info, self._form)
         with ExitStack() as stack:
-            self._cache = ReplyCache(info, scope=scope, fresh=fresh)
-            stack.callback(self._cache.store.close)
+            self._cache = cache = ReplyCache(provider, scope=scope, fresh=fresh, fitted=reference)
+            stack.callback(cache.store.close)
             pacer = None
             if (rate := info.rate if rate is None else rate) is not None:
-                pacer = Pacer(info.host or self._cache.name, rate, info.max_batch)
+                pacer = Pacer(info.host or cache.name, rate, info.max_batch)
                 stack.callback(pacer.close)
-            self._sender = Sender(provider, self._reader, pacer)
-            stack.callback(self._sender.close)
+            require_space = cache.store.require_space if info.remote or info.may_cost else lambda: None
+            self._requester = Requester(provider, self._reader, pacer, require_space)
+            sender = Sender(self._requester)
+            stack.callback(sender.close)
             self._open = stack.pop_all()
+        sender.fresh_errands = fresh
+        self._channel = Channel(info, self._reader, cache, sender, self._report)
+        self._guard = Guard(info, cache, self._form, reference)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
+        self._cut_short |= error is not None
         self.close()
 
     def close(self) -> None:
-        self._open.close()
+        """A `fresh` layer that an error has cut short is continued by the next `fresh` one."""
+        with self._open:
+            if self._cache.fresh and not self._cut_short:
+                self._cut_short = True
+                self._cache.end_fresh_run()
 
     @property
     def version(self) -> str | None:
         """The model version in the replies so far, stored or new."""
         return self._cache.version
 
+    @property
+    def requests(self) -> int:
+        """The calls made to the provider, including retries, checks and those that hold no image."""
+        return self._requester.requests
+
+    @property
+    def reference(self) -> Reference:
+        """What later layers are to be given: the replies to the cards, and the form of all replies so far."""
+        measured = self._guard.reference or Reference()
+        return measured.model_copy(update={"form": self._form.seen(), "version": self.version})
+
+    def calibrate(self, examples: Tensor, *, keep: int = 0, adopt: bool = True) -> None:
+        """Begin a fit: measure the provider for `reference`, if `keep` images of the cap leave room.
+
+        `examples` are a few of its images, of different classes. Unless told not to `adopt` it, a model
+        other than the one in the cache is no error, and retires the stored replies.
+        """
+        _check_images(examples)
+        self._channel.sender.fresh_errands |= adopt
+        self._cache.takes_any_version |= adopt
+        with self._guard.watching():
+            prober = self._channel.prober(Bill(self.meter, "learn"), examples, needed=keep)
+            self._guard.calibrate(prober, examples, adopt=adopt)
+
+    def confirm(self) -> None:
+        """End a fit: make sure that the model has not changed since it was last checked."""
+        with self._guard.watching():
+            self._guard.confirm(bind(self._channel.prober, Bill(self.meter, "learn")))
+
+    def begin(self, images: int) -> None:
+        """Say that a job of at least that many images comes next, which decides how the model is checked."""
+        self._guard.begin(images)
+
+    def cached(self, images: Tensor) -> Tensor:
+        """A mask of the images that have a usable stored reply. It sends nothing."""
+        _check_images(images)
+        keys = self._cache.keys(images.cpu().numpy())
+        stored = self._channel.stored(list(set(keys)))
+        return torch.tensor([key in stored for key in keys], dtype=torch.bool)
+
     def uncached(self, images: Tensor) -> int:
-        """The images that `ask` would send, apart from retries and up to `DRIFT_CHECKS` resent ones."""
+        """The images that `ask` would send, apart from retries and checks of the model."""
         _check_images(images)
         keys = list(set(self._cache.keys(images.cpu().numpy())))
-        return len(keys) - len(self._cache.get(keys))
+        return len(keys) - len(self._channel.stored(keys))
 
     def ask(
         self, images: Tensor, *, account: Account = "learn", keep: int = 0, recurring: bool = True
@@ -95,118 +154,37 @@ class QueryLayer:
         return answers.replies
 
     def answer(
-        self, images: Tensor, *, account: Account = "learn", keep: int = 0, recurring: bool = True
+        self,
+        images: Tensor,
+        *,
+        account: Account = "learn",
+        keep: int = 0,
+        recurring: bool = True,
+        partial: bool = False,
     ) -> Answers:
         """`ask` for a caller that goes on without refused images.
 
+        If `partial`, it sends what the cap allows, and leaves the other images neither answered nor refused.
         It does not wait for an accelerator, so scores that bypass the cache are unchecked until `settle`.
         """
         _check_images(images)
         if not len(images):
             return Answers(self._reader.join([], images.device), [], {})
-        if self._free and not recurring:
-            return self._ask_directly(images, account, keep)
-
-        keys = self._cache.keys(images.cpu().numpy())
-        copies = Counter(keys)
-        first = {key: position for position, key in reversed(list(enumerate(keys)))}
-        stored = self._cache.get(list(copies))
-        missing = [first[key] for key in copies if key not in stored]
-        for entry in stored.values():
-            self._cache.reuse(entry)
-            self._reader.check_row(entry.row)
-        self.meter.require(account, len(missing), keep=keep)
-        if not self._drift_checked:
-            self._check_drift(
-                images, {first[key]: stored[key] for key in stored}, account, keep + len(missing)
-            )
-        rows = {key: entry.row for key, entry in stored.items()}
-        self._report(sum(copies[key] for key in stored), sent=0)
-
-        def deliver(positions: Sequence[int], batch: Batch, version: str | None) -> None:
-            new = {keys[position]: row for position, row in self._rows(positions, batch).items()}
-            self._cache.put(new, version)
-            rows.update(new)
-            self._report(sum(copies[key] for key in new), sent=len(new))
-
-        rejected = self._send(images, missing, account, keep, deliver)
-        refused = {position: rejected[first[key]] for position, key in enumerate(keys) if key not in rows}
-        answered = {position: rows[key] for position, key in enumerate(keys) if key in rows}
-        return self._answers(answered, refused, images.device)
+        bill = Bill(self.meter, account, keep)
+        try:
+            with self._guard.watching():
+                if self._channel.free and not recurring:
+                    return self._channel.ask_directly(images, bill)
+                return Lookup(self._channel, self._guard, images, bill, partial=partial).run()
+        except BaseException:
+            self._cut_short = True
+            raise
 
     def settle(self) -> None:
         """Wait for the scores that `answer` left on an accelerator, and raise if any is impossible."""
         self._reader.settle()
 
-    def _ask_directly(self, images: Tensor, account: Account, keep: int) -> Answers:
-        self.meter.require(account, len(images), keep=keep)
-        batches: list[tuple[Sequence[int], Batch]] = []
-
-        def deliver(positions: Sequence[int], batch: Batch, version: str | None) -> None:
-            self._cache.note_version(version)
-            batches.append((positions, batch))
-            self._report(len(positions), sent=len(positions))
-
-        everything = list(range(len(images)))
-        refused = self._send(images, everything, account, keep, deliver)
-        batches.sort(key=lambda pair: pair[0][0])
-        tensors = [batch for _, batch in batches if isinstance(batch, Tensor)]
-        if len(tensors) == len(batches) and [p for ps, _ in batches for p in ps] == everything:
-            scores = torch.cat(tensors)
-            self._reader.check_values(scores)
-            return Answers(scores.to(images.device), everything, {})
-        rows = {position: row for pair in batches for position, row in self._rows(*pair).items()}
-        return self._answers(rows, refused, images.device)
-
-    def _answers(self, rows: dict[int, Row], refused: dict[int, str], device: torch.device) -> Answers:
-        positions = sorted(rows)
-        replies = self._reader.join([rows[position] for position in positions], device)
-        return Answers(replies, positions, dict(sorted(refused.items())))
-
-    def _check_drift(self, images: Tensor, stored: dict[int, Entry], account: Account, keep: int) -> None:
-        """Resend the images with the oldest replies. The old replies stay, so that a run replays exactly."""
-        earlier = [
-            p for p, entry in stored.items() if entry.serial != self._cache.serial and not entry.version
-        ]
-        chosen = sorted(sorted(earlier, key=lambda p: stored[p].serial)[:DRIFT_CHECKS])
-        room = self.meter.room(account)
-        if not chosen or (room is not None and room - keep < len(chosen)):
-            return
-        new: dict[int, Row] = {}
-
-        def deliver(positions: Sequence[int], batch: Batch, version: str | None) -> None:
-            self._cache.note_version(version)
-            new.update(self._rows(positions, batch))
-
-        with suppress(CapReached):
-            self._send(images, chosen, account, keep, deliver)
-        self._drift_checked = True
-        if drifted([(stored[p].row, row) for p, row in new.items()], self._info.kind):
-            self._cache.note_drift(max(stored[p].serial for p in new))
-            raise ModelChanged("images that were sent again got other scores than the stored ones")
-
-    def _send(
-        self,
-        images: Tensor,
-        positions: Sequence[int],
-        account: Account,
-        keep: int,
-        deliver: Callable[[Sequence[int], Batch, str | None], None],
-    ) -> dict[int, str]:
-        def charge(count: int) -> None:
-            if not self._free:
-                self._cache.store.require_space()
-            self.meter.charge(account, count, keep=keep, durable=self._info.may_cost)
-
-        call = Call(images, positions, charge, deliver)
-        self._sender.send(call)
-        return call.rejected
-
-    def _rows(self, positions: Sequence[int], batch: Batch) -> dict[int, Row]:
-        # The sender has taken out the failures.
-        return dict(zip(positions, cast("Sequence[Row]", self._reader.rows(batch)), strict=True))
-
-    def _report(self, answered: int, *, sent: int) -> None:
+    def _report(self, answered: int, sent: int) -> None:
         with self._progress_lock:
             self.cache_hits += answered - sent
             if answered and self.on_progress:

@@ -1,26 +1,16 @@
-"""The record of spending, and the caps on it."""
+"""The caps on spending, and the count that they are held to."""
 
 from __future__ import annotations
 
-import json
 import math
-import os
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
-import portalocker
-
-from ..core.paths import write_atomically
-from ..errors import AdapterError, BbadaptError, CapReached, UsageError
+from ..errors import CapReached, UsageError
+from .ledger import Ledger, Totals
 
 Account: TypeAlias = Literal["learn", "score"]
-FORMAT_VERSION = 1
-# The file is one disk sector, overwritten in place: that is atomic, and needs no free space.
-_RECORD_BYTES = 512
 
 
 def _exact(dollars: float) -> Fraction:
@@ -40,6 +30,14 @@ def affordable(max_cost: float | None, price: float | None) -> int | None:
     return cap // each if each else None
 
 
+class Charge(NamedTuple):
+    """What was counted for one request. `dollars` is None if the price is unknown."""
+
+    account: Account
+    images: int
+    dollars: Fraction | None
+
+
 class Meter:
     """Counts every image before it leaves. `budget` caps "learn"; `max_cost` caps it and "score" together.
 
@@ -56,124 +54,98 @@ class Meter:
     ) -> None:
         affordable(max_cost, price)
         self.price, self.budget, self.max_cost = price, budget, max_cost
-        self._price = None if price is None else _exact(price)
+        #: What is set aside for an image: the price, or more once requests turn out to cost more.
+        self._each = None if price is None else _exact(price)
+        self._last_billed_each = Fraction(0)
         self._max_cost = None if max_cost is None else _exact(max_cost)
-        self._path = None if path is None else Path(path)
-        self._sent = {"learn": 0, "score": 0}
-        # Dollars are recorded as they are spent, so that resuming at another price rewrites no history.
-        self._dollars = Fraction(0)
-        self._unpriced = 0
-        self._seen: bytes | None = None
-        self._lock = threading.Lock()
-        with self._current():
-            pass  # A damaged record is refused at once.
+        self._ledger = Ledger(None if path is None else Path(path))
 
     def sent(self, account: Account) -> int:
-        with self._current():
-            return self._sent[account]
+        """Every attempt, including those that were turned away."""
+        with self._ledger.reading() as totals:
+            return totals.sent[account]
+
+    def turned_away(self, account: Account) -> int:
+        """The images sent that were throttled or found no connection. They count against no cap."""
+        with self._ledger.reading() as totals:
+            return totals.turned_away[account]
 
     @property
     def cost(self) -> float | None:
         """US dollars spent on both accounts; None if the price is unknown."""
-        with self._current():
-            return None if self._price is None else float(self._spent(self._price))
+        with self._ledger.reading() as totals:
+            return None if self._each is None else float(totals.spent(self._each))
 
     def room(self, account: Account) -> int | None:
         """The images that may still be sent; None is unlimited."""
-        with self._current():
-            return min(self._rooms(account).values(), default=None)
+        with self._ledger.reading() as totals:
+            return min(self._rooms(totals, account).values(), default=None)
 
     def require(self, account: Account, images: int, *, keep: int = 0) -> None:
         """Raise `CapReached` unless `images` can be sent with `keep` to spare."""
-        with self._current():
-            self._require(account, images, keep)
+        with self._ledger.reading() as totals:
+            self._require(totals, account, images, keep)
 
-    def charge(self, account: Account, images: int, *, keep: int = 0, durable: bool = True) -> None:
+    def charge(self, account: Account, images: int, *, keep: int = 0, durable: bool = True) -> Charge:
         """Count `images` or raise `CapReached`. The count survives a kill; if `durable`, a power cut too."""
-        try:
-            with self._current(writing=True):
-                self._require(account, images, keep)
-                self._sent[account] += images
-                if self._price is None:
-                    self._unpriced += images
-                else:
-                    self._dollars += images * self._price
-                if self._path:
-                    with self._path.open("r+b", buffering=0) as file:
-                        file.write(record := self._encode())
-                    self._seen = record
-            if self._path and durable:
-                # Outside the lock, so that concurrent requests wait for the disk together.
-                with self._path.open("r+b", buffering=0) as file:
-                    os.fsync(file.fileno())
-        except OSError as error:
-            raise BbadaptError(
-                f"Cannot record spending in {self._path} ({error.strerror}), so nothing more is sent. "
-                "Free some disk space or make the folder writable, then run the same command again."
-            ) from error
+        with self._ledger.writing(durable=durable) as totals:
+            self._require(totals, account, images, keep)
+            totals.sent[account] += images
+            if self._each is None:
+                totals.unpriced += images
+                return Charge(account, images, None)
+            totals.dollars += images * self._each
+            return Charge(account, images, images * self._each)
 
-    def _spent(self, price: Fraction) -> Fraction:
-        return self._dollars + self._unpriced * price
+    def charge_dollars(self, account: Account, dollars: float | None) -> Charge:
+        """Count a request that holds no image, or raise `CapReached`."""
+        amount = _exact(dollars or 0)
+        with self._ledger.writing(durable=bool(amount)) as totals:
+            spent = totals.spent(self._each or 0)
+            if amount and self._max_cost is not None and spent + amount > self._max_cost:
+                raise CapReached(
+                    f"--max-cost leaves too little for a request of ${float(amount):.4g} that must precede "
+                    "the images. Raise it and run the same command again."
+                )
+            totals.dollars += amount
+        return Charge(account, 0, amount)
 
-    def _rooms(self, account: Account) -> dict[str, int]:
-        if account not in self._sent:
+    def refund(self, charge: Charge, images: int) -> None:
+        """The service turned away that many of the images of `charge`, and does not bill them."""
+        with self._ledger.writing(durable=False) as totals:
+            totals.turned_away[charge.account] += images
+            if charge.dollars is None:
+                totals.unpriced -= images
+            else:
+                totals.dollars -= charge.dollars * images / charge.images
+
+    def correct(self, charge: Charge, dollars: float) -> None:
+        """Replace the estimate in `charge` by what the service says that it billed."""
+        billed = _exact(dollars)
+        with self._ledger.writing(durable=False) as totals:
+            totals.dollars += billed - (charge.dollars or 0)
+            if charge.dollars is None:
+                totals.unpriced -= charge.images
+            elif charge.images and self._each is not None:
+                # It takes two in a row, so that one odd reply cannot make the cap look spent.
+                each = billed / charge.images
+                self._each = max(self._each, min(each, self._last_billed_each))
+                self._last_billed_each = each
+
+    def _rooms(self, totals: Totals, account: Account) -> dict[str, int]:
+        if account not in totals.sent:
             raise UsageError(f"Unknown account {account!r}. Use 'learn' or 'score'.")
         rooms = {}
         if account == "learn" and self.budget is not None:
-            rooms["--budget"] = max(0, self.budget - self._sent["learn"])
-        if self._max_cost is not None and self._price:
-            rooms["--max-cost"] = max(0, (self._max_cost - self._spent(self._price)) // self._price)
+            rooms["--budget"] = max(0, self.budget - totals.sent["learn"] + totals.turned_away["learn"])
+        if self._max_cost is not None and self._each:
+            rooms["--max-cost"] = max(0, (self._max_cost - totals.spent(self._each)) // self._each)
         return rooms
 
-    def _require(self, account: Account, images: int, keep: int) -> None:
-        for cap, room in self._rooms(account).items():
+    def _require(self, totals: Totals, account: Account, images: int, keep: int) -> None:
+        for cap, room in self._rooms(totals, account).items():
             if images > (left := max(0, room - max(0, keep))):
                 raise CapReached(
                     f"{cap} leaves room for {left:,} more images, and the next step needs {images:,}. "
                     "Raise it and run the same command again."
                 )
-
-    @contextmanager
-    def _current(self, writing: bool = False) -> Iterator[None]:
-        """Hold the record, up to date with other processes. No file is made before the first charge."""
-        with self._lock:
-            if self._path is None or not (writing or self._changed(self._path)):
-                yield
-                return
-            if self._seen is None:
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-            # Taken for every request, where a FileLock would cost as much as the rest of the query layer.
-            with Path(f"{self._path}.lock").open("ab", buffering=0) as lock:
-                portalocker.lock(lock, portalocker.LOCK_EX)
-                if not self._path.exists():
-                    write_atomically(self._path, self._encode())
-                if (content := self._path.read_bytes()) != self._seen:
-                    self._decode(content)
-                yield
-
-    def _changed(self, path: Path) -> bool:
-        """Whether another meter has written."""
-        return path.exists() and path.read_bytes() != self._seen
-
-    def _encode(self) -> bytes:
-        record = {
-            "format_version": FORMAT_VERSION,
-            **self._sent,
-            "dollars": str(self._dollars),
-            "unpriced": self._unpriced,
-        }
-        return json.dumps(record).encode().ljust(_RECORD_BYTES - 1) + b"\n"
-
-    def _decode(self, content: bytes) -> None:
-        try:
-            record = json.loads(content)
-            if record["format_version"] > FORMAT_VERSION:
-                raise AdapterError(f"{self._path} was written by a newer bbadapt. Upgrade bbadapt.")
-            self._sent = {account: max(sent, int(record[account])) for account, sent in self._sent.items()}
-            self._dollars = max(self._dollars, Fraction(record["dollars"]))
-            self._unpriced = max(self._unpriced, int(record["unpriced"]))
-            self._seen = content
-        except (ValueError, KeyError, TypeError, ArithmeticError):
-            raise AdapterError(
-                f"The record of spending, {self._path}, is damaged. Restore it, or use another --out."
-            ) from None

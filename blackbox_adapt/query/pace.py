@@ -15,7 +15,7 @@ from pyrate_limiter import Rate, RateItem, SQLiteBucket
 
 from ..core.paths import cache_dir
 from ..errors import UsageError
-from .store import explained
+from .store import explained, remove
 
 # Requests take unequal times to arrive, so a second here is a little longer than the server's.
 _SECOND_MS = 1030
@@ -55,13 +55,23 @@ class Pacer:
         self._collections = _full_collections()
         self._folder = cache_dir() / "rates"
         with explained(self._folder):
-            self._folder.mkdir(exist_ok=True)
-            path = self._folder / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.sqlite"
-            self._bucket = SQLiteBucket.init_from_file(self._steady, db_path=str(path), use_file_lock=True)
+            self._path = self._folder / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.sqlite"
+            try:
+                self._bucket = self._open()
+            except (sqlite3.DatabaseError, FileExistsError):
+                self._bucket = self._open(anew=True)
         # One thread waits on the bucket and the others on it, rather than all polling the file.
         self._turn = threading.Lock()
         self._leaked_at = 0
         self._warm = threading.Event()
+
+    def _open(self, *, anew: bool = False) -> SQLiteBucket:
+        """The file holds only the last second's requests, so a damaged one is simply replaced."""
+        if anew:
+            for path in self._folder.glob(f"{self._path.name}*") if self._folder.is_dir() else [self._folder]:
+                remove(path)
+        self._folder.mkdir(exist_ok=True)
+        return SQLiteBucket.init_from_file(self._steady, db_path=str(self._path), use_file_lock=True)
 
     @contextmanager
     def slot(self, images: int, stop: threading.Event) -> Iterator[None]:
@@ -99,7 +109,12 @@ class Pacer:
             if (collections := _full_collections()) != self._collections:
                 self._collections = collections
                 owed.append(self._burst)
-            if delay := self._take(owed[-1]):
+            try:
+                delay = self._take(owed[-1])
+            except sqlite3.DatabaseError:
+                self._bucket = self._open(anew=True)
+                delay = self._take(owed[-1])
+            if delay:
                 stop.wait(delay)
             else:
                 owed.pop()

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import math
 import random
-import re
 from dataclasses import dataclass
-
-from ..errors import TransientError
 
 # Its own generator, so that retries never disturb a seeded program.
 _JITTER = random.Random()
-_NO_CONNECTION = re.compile(r"connect|resolve|unreachable", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -20,12 +16,18 @@ class Backoff:
 
     first: float = 1.0
     longest: float = 30.0
-    #: Attempts at one image; at a service that has never been reached; and at a batch before it is split.
+    #: Attempts at a service that has stopped answering, and the most at one image; at a service that has
+    #: never been reached; at one that answers, but not with scores; and at a batch before it is split.
     attempts: int = 10
     attempts_to_connect: int = 3
-    attempts_to_split: int = 3
+    attempts_to_read: int = 3
+    attempts_to_split: int = 2
+    #: Requests that time out are slow to fail, so an outage also ends the run after this many seconds.
+    longest_outage: float = 300.0
     #: A service that asks for a longer wait ends the run, which can be resumed.
     longest_retry_after: float = 900.0
+    #: A wait of this many seconds is announced.
+    announced: float = 5.0
 
     def delay(self, failures: int, retry_after: float | None) -> float:
         step = min(self.longest, self.first * 2 ** min(failures - 1, 32))
@@ -36,12 +38,3 @@ class Backoff:
 
 #: Read at every retry, so that a test can replace it.
 BACKOFF = Backoff()
-
-
-def failed_to_connect(error: TransientError) -> bool:
-    """Whether the network failed, as opposed to a service answering that it is busy or broken."""
-    if error.retry_after is not None:
-        return False
-    return isinstance(error.__cause__ or error.__context__, OSError) or bool(
-        _NO_CONNECTION.search(str(error))
-    )

@@ -1,23 +1,28 @@
-"""Getting images to a provider: batches, threads and retries, each attempt paced and counted."""
+"""Getting images to a provider: batches and retries, and telling a bad image from a broken service."""
 
 from __future__ import annotations
 
+import math
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
 
-import torch
-from tenacity import Retrying, retry_if_exception_type
 from torch import Tensor
 
-from ..core.registry import redact
-from ..errors import ProviderError, TransientError
-from ..provider import Provider, Reply
+from ..errors import CapReached, Outage
 from . import retry
-from .pace import Pacer
-from .replies import Batch, Reader
+from .call import Call, log
+from .drift import ModelChanged
+from .failures import Failure, Kind
+from .form import Misfit
+from .request import Requester
+from .workers import Workers
+
+#: Times that a request is turned away, with nothing else answered, before the service is in doubt.
+_STALLED = 3
 
 
 def png_bound(height: int, width: int) -> int:
@@ -26,196 +31,223 @@ def png_bound(height: int, width: int) -> int:
     return raw + raw // 256 + 256
 
 
-class _OutOfMemory(ProviderError):
-    pass
-
-
-@dataclass
-class Call:
-    """The images to send, by their positions in `images`, and what became of them."""
-
-    images: Tensor
-    positions: Sequence[int]
-    #: Counts that many images, or raises; called before every attempt.
-    charge: Callable[[int], None]
-    #: Takes the positions, replies and version of one request, in the thread that made it.
-    deliver: Callable[[Sequence[int], Batch, str | None], None]
-    rejected: dict[int, str] = field(default_factory=dict)
-    taken: int = 0
-    stop: threading.Event = field(default_factory=threading.Event)
-    error: BaseException | None = None
-    #: Why an image was given up on while nothing else was answered: a bad image, or an outage.
-    doubt: str | None = None
-
-
 @dataclass
 class _Job:
-    positions: Sequence[int]
-    #: The sender's count of answers when this job began.
-    answers: int
+    positions: list[int]
     failures: int = 0
-    retry_after: float | None = None
+    #: Times that it was turned away: in all, and since anything was last answered.
+    turned_away: int = 0
+    in_silence: int = 0
+    first_failed_at: float = math.inf
+    last_failed_at: float = -math.inf
 
 
 class Sender:
-    def __init__(self, provider: Provider, reader: Reader, pacer: Pacer | None) -> None:
-        self._provider, self._reader, self._pacer = provider, reader, pacer
-        self._info = info = provider.info
-        self._max_batch = pacer.max_batch if pacer else max(1, info.max_batch)
+    """Threads may send through it at once."""
+
+    def __init__(self, requester: Requester) -> None:
+        self._requester, self._health = requester, requester.health
+        self._info = info = requester.provider.info
+        self._free = not (info.remote or info.may_cost)
+        self._max_batch = requester.pacer.max_batch if requester.pacer else max(1, info.max_batch)
         self._threads = max(1, info.max_concurrency)
         # Ctrl-C lands in the main thread, so a reply worth keeping is always awaited in another.
-        threaded = info.remote or info.may_cost or self._threads > 1
-        self._pool = ThreadPoolExecutor(self._threads, "bbadapt-query") if threaded else None
-        self._lock = threading.Lock()
-        self._answers = 0
-        self._connected = False
+        self._workers = Workers(self._threads) if self._threads > 1 or not self._free else None
+        self._probing, self._preparing = threading.Lock(), threading.Lock()
+        #: Whether the provider's next errands are to distrust what it has stored.
+        self.fresh_errands = False
+        #: The image that was answered last.
+        self.known_good: Tensor | None = None
 
     def send(self, call: Call) -> None:
         """Return when every image is delivered or rejected. A failure waits for the requests in flight."""
-        if self._pool is None:
-            self._drain(call)
-        else:
-            workers = []
-            try:
-                for _ in range(min(self._threads, -(-len(call.positions) // self._batch_size(call)))):
-                    workers.append(self._pool.submit(self._drain, call))
-                wait(workers)
-            finally:
-                call.stop.set()
-                wait(workers)
-        if call.error:
-            raise call.error
-        if call.doubt:
-            raise ProviderError(call.doubt)
+        if not call.positions:
+            return
+        copies = min(self._threads, call.requests(self.batch_size(call.images)))
+        call.run(partial(self._drain, call), copies, self._workers, self._health)
+        if call.failed_at:
+            call.run(partial(self._blame_images, call), 1, self._workers, self._health)
 
     def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown()
+        if self._workers:
+            self._workers.close()
 
-    def _batch_size(self, call: Call) -> int:
+    def batch_size(self, images: Tensor) -> int:
         if (limit := self._info.max_request_bytes) is None:
             return self._max_batch
-        return max(1, min(self._max_batch, limit // png_bound(*call.images.shape[1:3])))
+        return max(1, min(self._max_batch, limit // png_bound(*images.shape[1:3])))
 
     def _drain(self, call: Call) -> None:
-        try:
-            while not call.stop.is_set():
-                with self._lock:
-                    positions = call.positions[call.taken : call.taken + self._batch_size(call)]
-                    call.taken += len(positions)
-                if not positions:
+        self._run_errands(call)
+        while not call.stop.is_set():
+            with self._requester.slots.held(call.stop):
+                if not (positions := call.take(self.batch_size(call.images))):
                     return
-                self._finish(call, _Job(positions, self._answers))
-        except BaseException as error:
-            call.stop.set()
-            with self._lock:
-                call.error = call.error or error
+                self._finish(call, _Job(positions))
+
+    def _run_errands(self, call: Call) -> None:
+        with self._preparing:
+            while not call.stop.is_set() and (
+                todo := self._requester.provider.errands(fresh=self.fresh_errands)
+            ):
+                self.fresh_errands = False
+                for errand in todo:
+                    if failure := self._insist(
+                        call, partial(self._requester.run, errand, call.bill, call.stop)
+                    ):
+                        raise self._ending(failure)
 
     def _finish(self, call: Call, job: _Job) -> None:
-        """A thread sleeps through its own backoff, so an outage costs a few batches and not the budget."""
-        backoff = retry.BACKOFF
-
-        def exhausted(_: object) -> bool:
-            if (
-                job.retry_after is None
-                and len(job.positions) > 1
-                and job.failures >= backoff.attempts_to_split
-            ):
-                return True
-            return job.failures >= (backoff.attempts if self._connected else backoff.attempts_to_connect)
-
-        def pause(seconds: float) -> None:
-            call.stop.wait(seconds)
-
-        if len(job.positions) <= self._max_batch:
-            try:
-                return Retrying(
-                    retry=retry_if_exception_type(TransientError),
-                    wait=lambda _: backoff.delay(job.failures, job.retry_after),
-                    stop=exhausted,
-                    sleep=pause,
-                    reraise=True,
-                )(self._attempt, call, job)
-            except _OutOfMemory:
-                if len(job.positions) == 1:
-                    raise
-                self._max_batch = min(self._max_batch, (len(job.positions) + 1) // 2)
-            except TransientError as error:
-                if len(job.positions) == 1 or job.retry_after is not None or not self._connected:
-                    return self._give_up(call, job, str(error))
-                pause(backoff.delay(job.failures, None))
-        # One image may be failing the whole batch.
-        middle = (len(job.positions) + 1) // 2
-        for half in (job.positions[:middle], job.positions[middle:]):
-            self._finish(call, _Job(half, job.answers, job.failures))
-        return None
-
-    def _give_up(self, call: Call, job: _Job, reason: str) -> None:
-        reason = reason.rstrip(".")
-        if not self._connected:
-            raise ProviderError(f"The provider cannot be reached: {reason}. Check its address.") from None
-        outage = (
-            f"The provider still fails after {job.failures} attempts: {reason}. "
-            "Replies so far are kept; run the same command again when it is back."
-        )
-        with self._lock:
-            silent = self._answers == job.answers
-            if job.retry_after is not None or (silent and call.doubt):
-                raise ProviderError(outage) from None
-            if silent:
-                call.doubt = outage
-            call.rejected[job.positions[0]] = f"{reason} (after {job.failures} attempts)."
-
-    def _attempt(self, call: Call, job: _Job) -> None:
-        """Send the job once, leaving in it the images to send again."""
-        positions = job.positions
-        with self._pacer.slot(len(positions), call.stop) if self._pacer else nullcontext():
-            if call.stop.is_set():
+        """Attempt the job until it is answered, or is split or given up on."""
+        while True:
+            if self._health.in_doubt:
+                self._require_service(call, lambda: self._health.in_doubt)
+            if (failure := self._attempt(call, job)) is None:
                 return
-            call.charge(len(positions))
-            batch, version = self._predict(call.images, positions)
-        failed: dict[int, ProviderError] = {}
-        if not isinstance(batch, Tensor):
-            failed = {
-                p: row for p, row in zip(positions, batch, strict=True) if isinstance(row, ProviderError)
-            }
-            batch = [row for row in batch if not isinstance(row, ProviderError)]
-        if len(batch):
-            with self._lock:
-                self._answers += 1
-                self._connected, call.doubt = True, None
-            call.deliver([p for p in positions if p not in failed], batch, version)
-        again = {p: error for p, error in failed.items() if isinstance(error, TransientError)}
-        call.rejected.update({p: self._blank(error) for p, error in failed.items() if p not in again})
-        if again:
-            error = max(again.values(), key=lambda error: error.retry_after or 0)
-            job.positions, job.failures, job.retry_after = list(again), job.failures + 1, error.retry_after
-            self._connected |= not retry.failed_to_connect(error)
-            if (error.retry_after or 0) > retry.BACKOFF.longest_retry_after:
-                raise ProviderError(
-                    f"The provider asks for a wait of {error.retry_after:,.0f} s ({self._blank(error)}). "
-                    "Run the same command again after that."
-                )
-            raise TransientError(self._blank(error))
+            if not (failure.may_pass and self._worth_repeating(call, job, failure)):
+                break
+            # An outage is waited out by one thread, in `_require_service`, so these waits stay short.
+            self._pause(call, min(max(job.failures, job.in_silence), 2), failure)
+        if len(job.positions) == 1 or not self._may_repeat(job, failure):
+            self._give_up(call, job, failure)
+        else:
+            self._split(call, job, failure)
 
-    def _predict(self, images: Tensor, positions: Sequence[int]) -> tuple[Batch, str | None]:
-        first, last = positions[0], positions[-1]
-        try:
-            chosen = images[first : last + 1] if last - first < len(positions) else images[list(positions)]
-            with torch.no_grad():
-                raw = self._provider.predict(chosen.to(self._info.device).contiguous())
-            scores, version = (raw.scores, raw.version) if isinstance(raw, Reply) else (raw, None)
-            return self._reader.read(scores, len(positions)), self._blank(version) if version else None
-        except TransientError as error:
-            return [error] * len(positions), None
-        except ProviderError as error:
-            failure = ProviderError(self._blank(error))
-        except torch.OutOfMemoryError:
-            failure = _OutOfMemory("The provider runs out of memory on one image. Use a smaller model.")
-        except Exception as error:
-            failure = ProviderError(self._blank(f"The provider failed ({type(error).__name__}: {error})."))
-        # Raised out here, so that it holds neither the original's secrets nor its frames' tensors.
-        raise failure
+    def _split(self, call: Call, job: _Job, failure: Failure) -> None:
+        """One image may be failing the batch. Sending each alone finds it with fewer images than halving."""
+        positions, half = job.positions, (len(job.positions) + 1) // 2
+        if failure.kind is Kind.MEMORY:
+            self._max_batch = min(self._max_batch, half)
+        elif failure.may_pass:
+            self._pause(call, 1, failure)
+        waiting = list(positions)
+        while waiting and not call.stop.is_set():
+            size = self._max_batch if failure.kind is Kind.MEMORY else 1
+            part, waiting = waiting[:size], waiting[size:]
+            self._finish(call, replace(job, positions=part, turned_away=0))
+        if failure.kind in (Kind.FAILED, Kind.THROTTLED) and call.rejected.keys().isdisjoint(positions):
+            # No image was at fault, so the batch was more than the service takes.
+            self._max_batch = min(self._max_batch, half)
 
-    def _blank(self, text: object) -> str:
-        return redact(str(text), self._provider.secrets)
+    def _worth_repeating(self, call: Call, job: _Job, failure: Failure) -> bool:
+        backoff, alone = retry.BACKOFF, len(job.positions) == 1
+        if failure.turned_away:
+            splits = not alone and failure.kind is Kind.THROTTLED
+            return job.turned_away < (backoff.attempts // 2 if splits else 3 * backoff.attempts)
+        if job.positions[0] in call.failed_before or (self._free and failure.kind is Kind.GARBLED):
+            return False
+        attempts = self._health.patience if alone else backoff.attempts_to_split
+        return job.failures < attempts and self._may_repeat(job, failure)
+
+    def _may_repeat(self, job: _Job, failure: Failure) -> bool:
+        return self._free or failure.turned_away or self._health.take_repeats(len(job.positions))
+
+    def _give_up(self, call: Call, job: _Job, failure: Failure) -> None:
+        attempts = job.failures + job.turned_away
+        reason = (
+            f"{failure.reason} (after {attempts} attempts)." if failure.may_pass and attempts > 1 else None
+        )
+        for position in job.positions:
+            call.rejected[position], call.failed_at[position] = reason or failure.message, job.first_failed_at
+
+    def _attempt(self, call: Call, job: _Job) -> Failure | None:
+        """Send the job once, leaving in it the images that failed, except those that were refused."""
+        positions, first, last = job.positions, job.positions[0], job.positions[-1]
+        images = call.images[first : last + 1] if last - first < len(positions) else call.images[positions]
+        outcome = self._requester.send(images, call.bill, call.stop)
+        if outcome.answered:
+            call.deliver([positions[place] for place in outcome.answered], outcome.replies, outcome.version)
+            self.known_good = images[outcome.answered[-1]][None].clone()
+        failed = {positions[place]: failure for place, failure in outcome.failed.items()}
+        call.rejected |= {p: failure.message for p, failure in failed.items() if failure.kind is Kind.REFUSED}
+        job.positions = [p for p, failure in failed.items() if failure.kind is not Kind.REFUSED]
+        failure = max((failed[p] for p in job.positions), key=lambda f: f.retry_after or 0, default=None)
+        if job.first_failed_at == math.inf:
+            unlucky = failure is not None and failure.may_pass and not failure.turned_away
+            self._health.note_first_attempt(len(positions), unlucky=unlucky)
+        if failure is not None:
+            self._count(job, failure)
+        return failure
+
+    def _count(self, job: _Job, failure: Failure) -> None:
+        health = self._health
+        if failure.kind is Kind.FATAL or (
+            not health.reached and health.failures_in_a_row >= retry.BACKOFF.attempts_to_connect
+        ):
+            raise self._ending(failure)
+        if failure.turned_away:
+            job.turned_away += 1
+            job.in_silence = 1 if health.answered_at > job.last_failed_at else job.in_silence + 1
+            if job.in_silence >= _STALLED:
+                health.note_stall()
+        else:
+            job.failures += 1
+        job.last_failed_at = time.monotonic()
+        job.first_failed_at = min(job.first_failed_at, job.last_failed_at)
+
+    def _blame_images(self, call: Call) -> None:
+        """An image is only to blame if the service answered another after it had failed."""
+        with self._requester.slots.held(call.stop):
+            try:
+                self._require_service(call, lambda: self._health.answer_began < max(call.failed_at.values()))
+            except CapReached:
+                return  # The images keep their errors, which is all that can be said.
+
+    def _require_service(self, call: Call, in_doubt: Callable[[], bool]) -> None:
+        """Return once a control image is answered, or end the run. Other threads wait here meanwhile."""
+
+        def attempt(image: Tensor) -> Failure | None:
+            if not in_doubt():
+                return None
+            failure = self._requester.send(image, call.bill, call.stop).failed.get(0)
+            self._health.take_repeats(int(not (failure and failure.turned_away)), always=True)
+            return failure
+
+        with self._probing:
+            # That failure is about one of the user's images, so it says more than a control's.
+            earlier, failure = self._health.last_failure, None
+            for image in [self.known_good] if self.known_good is not None else call.controls():
+                if (failure := self._insist(call, partial(attempt, image))) is None or failure.may_pass:
+                    break
+            if failure:
+                call.stop.set()
+                raise self._ending(earlier if earlier and earlier.kind is failure.kind else failure)
+
+    def _insist(self, call: Call, attempt: Callable[[], Failure | None]) -> Failure | None:
+        """Repeat `attempt` through an outage, and return its last failure if that does not end."""
+        backoff, began = retry.BACKOFF, time.monotonic()
+        for attempts in count(1):
+            if (failure := attempt()) is None or not failure.may_pass:
+                return failure
+            most = backoff.attempts if self._health.reached else backoff.attempts_to_connect
+            if attempts >= (backoff.attempts_to_read if failure.kind is Kind.GARBLED else most):
+                break
+            if failure.retry_after is None and time.monotonic() - began > backoff.longest_outage:
+                break
+            self._pause(call, attempts, failure)
+        return failure
+
+    def _pause(self, call: Call, failures: int, failure: Failure) -> None:
+        backoff = retry.BACKOFF
+        if (failure.retry_after or 0) > backoff.longest_retry_after:
+            raise Outage(
+                f"The provider asks for a wait of {failure.retry_after:,.0f} s ({failure.reason}). "
+                "Run the same command again after that."
+            )
+        seconds, now = backoff.delay(failures, failure.retry_after), time.monotonic()
+        if seconds >= backoff.announced and now > call.announced_until:
+            call.announced_until = now + seconds - backoff.first
+            log.warning("Waiting %.0f s before trying again. %s.", seconds, failure.reason)
+        call.stop.wait(seconds)
+
+    def _ending(self, failure: Failure) -> Exception:
+        if failure.error is Misfit:
+            return ModelChanged(failure.reason[0].lower() + failure.reason[1:])
+        if failure.kind is Kind.UNREACHABLE and not self._health.reached:
+            return Outage(f"The provider cannot be reached: {failure.reason}. Check its address.")
+        if failure.may_pass and failure.kind is not Kind.GARBLED:
+            return Outage(
+                f"The provider still fails after many attempts: {failure.reason}. "
+                "Replies so far are kept; run the same command again when it is back."
+            )
+        return failure.error(failure.message)

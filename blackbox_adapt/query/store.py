@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 import sqlite3
+import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -35,6 +36,14 @@ def store_dir() -> Path:
     return replies_dir() / f"v{FORMAT_VERSION}"
 
 
+def remove(path: Path) -> None:
+    """A file or a folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
 @contextmanager
 def explained(folder: Path) -> Iterator[None]:
     """Turn a failure of the disk or the database into an error that names the fix."""
@@ -42,7 +51,9 @@ def explained(folder: Path) -> Iterator[None]:
         yield
     except (OSError, sqlite3.Error, diskcache.Timeout) as error:
         damaged = type(error) is sqlite3.DatabaseError
-        fix = "Run `bbadapt cache clear`" if damaged else "If the disk is full, free some space"
+        fix = "If the disk is full, free some space"
+        if damaged:
+            fix = "Run `bbadapt cache repair`, which keeps every reply that can still be read"
         raise StoreError(
             f"Cannot use the cache in {folder} ({str(error) or 'it stays locked'}), so nothing more is sent. "
             f"{fix}, or set BBADAPT_CACHE_DIR to a writable folder on a local disk."
@@ -115,22 +126,31 @@ class DiskStore:
         self._cache.close()
 
 
-class MemoryStore:
-    """For a provider with no identity, whose replies no other run may see."""
+class TemporaryStore:
+    """For a provider with no identity, whose replies no other run may see.
+
+    SQLite holds a few megabytes in memory, and the rest in a file that nothing outlives.
+    """
 
     folder = None
 
     def __init__(self) -> None:
-        self._values: dict[bytes, bytes] = {}
+        self._lock = threading.Lock()
+        self._database = sqlite3.connect("", check_same_thread=False)
+        self._database.execute("CREATE TABLE replies (key BLOB PRIMARY KEY, value BLOB)")
 
     def get(self, keys: Iterable[bytes]) -> list[bytes | None]:
-        return [self._values.get(key) for key in keys]
+        query = "SELECT (SELECT value FROM replies WHERE key = ?)"
+        with self._lock, explained(Path(tempfile.gettempdir())):
+            return [self._database.execute(query, (key,)).fetchone()[0] for key in keys]
 
     def put(self, values: Mapping[bytes, bytes]) -> None:
-        self._values.update(values)
+        with self._lock, explained(Path(tempfile.gettempdir())), self._database:
+            self._database.executemany("REPLACE INTO replies VALUES (?, ?)", values.items())
 
     def require_space(self) -> None:
         pass
 
     def close(self) -> None:
-        self._values.clear()
+        with self._lock:
+            self._database.close()

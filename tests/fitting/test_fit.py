@@ -15,6 +15,7 @@ from blackbox_adapt.methods import resolve_settings
 from blackbox_adapt.methods.components import make_optimiser, make_prompt
 from blackbox_adapt.prompts import PromptShape
 from blackbox_adapt.prompts.frames import Frame
+from blackbox_adapt.query.layer import DRIFT_CHECKS
 from tests.tiny_models import save_classifier, save_clip, save_vit
 from tests.toys import CLASSES, as_tensor, colour_images, colour_logits, colour_provider, write_folder
 
@@ -192,14 +193,14 @@ def test_planning_sends_nothing_and_gives_the_free_estimate():
 
 
 def test_a_provider_that_ignores_the_image_is_found_quickly():
-    provider = colour_provider(lambda images: torch.ones(len(images), 3))
+    provider = colour_provider(lambda images: torch.ones(len(images), 3), name="constant")
     with pytest.raises(ProviderError, match="never react"):
         fit(provider, TRAIN, encoder="none")
     assert sum(provider.sent) == 20
 
 
 def test_perturbations_that_round_away_are_not_paid_for(caplog):
-    provider = colour_provider()
+    provider = colour_provider(name="colours")
     with pytest.raises(BbadaptError, match="round away"):
         fit(provider, TRAIN, method="vp", settings={"radius": 1e-6})
     assert sum(provider.sent) == 48
@@ -429,7 +430,7 @@ def test_the_next_batch_is_prepared_while_a_remote_provider_answers(monkeypatch)
     adapter.connect(provider)
     predictions = adapter.stream(TEST[0])
     first = next(predictions)
-    assert sum(provider.sent) == 64
+    assert 64 <= sum(provider.sent) <= 64 + DRIFT_CHECKS
     assert [each.confidence for each in (first, *predictions)] == pytest.approx(local, abs=1e-5)
 
 

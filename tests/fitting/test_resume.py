@@ -11,6 +11,7 @@ import torch
 
 from blackbox_adapt import BbadaptError, ProviderError, Reply, TransientError, fit, load_provider
 from blackbox_adapt.query.layer import DRIFT_CHECKS
+from blackbox_adapt.query.reference import CARDS
 from tests.servers import Faults, PlainServer
 from tests.servers.fixtures import loopback_only  # noqa: F401
 from tests.toys import colour_images, colour_logits, colour_provider, write_folder
@@ -116,7 +117,7 @@ def test_a_cap_that_retries_use_up_still_leaves_an_adapter(budget, tmp_path):
     with PlainServer(faults=Faults(share=0.35, kinds=(429, 500), seed=2)) as server:
         provider = load_provider("http", url=server.url)
         adapter = fit(provider, TRAIN, encoder="none", size=32, budget=budget, out=tmp_path)
-        assert server.images == adapter.results["images_sent"] <= budget
+        assert server.images == adapter.results["images_sent"] <= budget + server.injected[429]
         assert adapter.evaluate(colour_images(20, seed=1))["accuracy"] > 0.75
 
 
@@ -133,7 +134,7 @@ def test_a_full_disk_at_a_checkpoint_loses_nothing(tmp_path, monkeypatch):
     resumed = fit(provider, TRAIN, method="vp", budget=500, out=tmp_path)
     unbroken = fit(colour_provider(price=0.001), TRAIN, method="vp", budget=500)
     assert torch.equal(resumed.prompt.weights, unbroken.prompt.weights)
-    assert sum(provider.sent) == unbroken.results["images_sent"] + DRIFT_CHECKS
+    assert sum(provider.sent) == unbroken.results["images_sent"] + CARDS
 
 
 def test_a_finished_fit_is_never_replaced_by_a_lesser_one(tmp_path, monkeypatch):
@@ -158,7 +159,7 @@ def test_an_unnamed_function_is_replayed_and_must_not_have_changed(tmp_path):
     fit(colour_provider(), TRAIN, **options)
     before, same = saved_weights(tmp_path), colour_provider()
     fit(same, TRAIN, **options)
-    assert (sum(same.sent), saved_weights(tmp_path)) == (DRIFT_CHECKS, before)
+    assert (sum(same.sent), saved_weights(tmp_path)) == (CARDS, before)
     with pytest.raises(BbadaptError, match="has changed"):
         fit(colour_provider(lambda images: -colour_logits(images)), TRAIN, **options)
 

@@ -55,14 +55,14 @@ def test_a_readout_on_a_few_shots_does_not_spoil_a_provider_that_is_right():
 
 
 def test_nothing_is_spent_on_a_prompt_when_the_readout_is_already_right():
-    results = fit(colour_provider(), colour_images(16, noise=0.01), encoder="none").results
+    results = fit(colour_provider(name="colours"), colour_images(16, noise=0.01), encoder="none").results
     assert results["images_sent"] == 48
     assert results["parts"]["adapter"]["estimate"] == 1
 
 
 @pytest.mark.parametrize("shots", [1, 2])
 def test_few_shots_learn_no_prompt_and_two_give_an_estimate(shots):
-    results = fit(colour_provider(), TRAIN, test=TEST, shots=shots, encoder="pca").results
+    results = fit(colour_provider(name="colours"), TRAIN, test=TEST, shots=shots, encoder="pca").results
     assert results["images_sent"] == 3 * shots
     assert results["parts"]["zero_shot"]["estimate_images"] == 3 * shots
     assert (results["parts"]["adapter"]["estimate"] is None) == (shots == 1)

@@ -4,18 +4,18 @@ import json
 import sqlite3
 import subprocess
 import sys
+import tracemalloc
 from contextlib import closing
 
 import diskcache
-import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
 
 from blackbox_adapt.cli import main
 from blackbox_adapt.provider import Reply
-from blackbox_adapt.query.drift import agree, drifted
-from blackbox_adapt.query.layer import DRIFT_CHECKS, ModelChanged
+from blackbox_adapt.query.guard import WITNESSES
+from blackbox_adapt.query.layer import ModelChanged
 from blackbox_adapt.query.store import StoreError, store_dir
 from tests.query.test_layer import Service, images, vectors
 
@@ -47,12 +47,12 @@ def test_a_few_replies_are_checked_once_and_the_stored_ones_are_used():
     with noisy.layer() as layer:
         for _ in range(2):
             assert torch.equal(layer.ask(images(range(10))), vectors(range(10)))
-        assert layer.meter.sent("learn") == len(noisy.received) == DRIFT_CHECKS
+        assert layer.meter.sent("learn") == len(noisy.received) == WITNESSES
 
 
 def test_the_check_never_takes_room_that_the_call_needs():
     old().ask(range(10))
-    (service := old()).ask(range(12), budget=1 + DRIFT_CHECKS)
+    (service := old()).ask(range(12), budget=1 + WITNESSES)
     assert service.received == [10, 11]
 
 
@@ -89,11 +89,11 @@ def test_a_fresh_run_keeps_the_replies_that_it_can_vouch_for(before, after, aske
     assert uncached(after, range(5, 10)) == (0 if kept else 5)
 
 
-def test_versions_replace_the_check_and_a_change_is_noticed():
+def test_a_change_of_version_is_noticed():
     old("1").ask(range(5))
     with (service := old("1")).layer() as layer:
         layer.ask(images(range(5)))
-        assert (layer.version, service.requests) == ("1", [])
+        assert layer.version == "1"
         service.answer = old("2").answer
         with pytest.raises(ModelChanged, match=r"'1'.*'2'.*--fresh"):
             layer.ask(images([5]))
@@ -102,28 +102,56 @@ def test_versions_replace_the_check_and_a_change_is_noticed():
         service.ask([6])
 
 
-@pytest.mark.parametrize(
-    ("one", "other", "kind", "same"),
-    [
-        (np.array([25.1, 20.0]), np.array([25.25, 19.9]), "logits", True),
-        (np.array([25.1, 20.0]), np.array([24.0, 21.0]), "logits", False),
-        ({"a": 0.02}, {"a": 0.03}, "confidences", True),
-        ({"a": 1.234e-4}, {"a": 4.321e-4}, "confidences", False),
-        ({"a": 0.91, "b": 0.041}, {"a": 0.91, "c": 0.042}, "probabilities", True),
-        ({"a": 0.51, "b": 0.45}, {"a": 0.51, "c": 0.04}, "probabilities", False),
-        ({"a": 1.0}, {"b": 1.0}, "confidences", False),
-        ({}, {}, "confidences", True),
-        ({}, {"a": 0.9}, "confidences", False),
-    ],
-)
-def test_noise_and_rounding_are_not_drift(one, other, kind, same):
-    assert agree(one, other, kind) == agree(other, one, kind) == same
+def test_an_unchanged_version_does_not_vouch_for_the_model():
+    old("AllTraffic").ask(range(5))
+    with pytest.raises(ModelChanged):
+        new("AllTraffic").ask(range(5))
 
 
-def test_one_bare_label_may_flip():
-    same, flipped = ({"a": 1.0}, {"a": 1.0}), ({"a": 1.0}, {"b": 1.0})
-    assert not drifted([same, same, flipped], "confidences")
-    assert drifted([same, flipped, flipped], "confidences")
+@pytest.mark.parametrize("odd", [0, 1])
+def test_one_odd_stored_reply_blocks_nothing_and_is_replaced(odd):
+    Service(lambda numbers: vectors(numbers).flip(1), host="h").ask([odd])
+    old().ask([1 - odd, 2])
+    assert torch.equal(old().ask(range(3)), vectors(range(3)))
+
+
+def test_a_fresh_run_that_is_cut_short_goes_on_where_it_stopped():
+    old().ask(range(10))
+    with pytest.raises(KeyboardInterrupt), old().layer(fresh=True) as layer:
+        layer.ask(images(range(6)))
+        raise KeyboardInterrupt
+    assert (uncached(old(), range(10), fresh=True), uncached(old(), range(10), fresh=True)) == (4, 10)
+
+
+@pytest.mark.parametrize("content", [b"", b"\xff\x00 garbage" * 99, b'{"serial": "x"}', b"[]"])
+def test_damaged_records_and_rates_repair_themselves_and_lose_no_reply(private_cache, content):
+    old().ask(range(20), rate=1000)
+    damaged = [*store_dir().glob("models/*.json"), *private_cache.glob("rates/*.sqlite")]
+    assert len(damaged) == 2
+    for path in damaged:
+        path.write_bytes(content)
+    assert torch.equal((service := old()).ask(range(20), rate=1000), vectors(range(20)))
+    assert len(service.received) == WITNESSES
+
+
+def test_the_mask_of_cached_images_sends_nothing():
+    (service := old()).ask([1, 3])
+    with service.layer() as layer:
+        assert layer.cached(images([0, 1, 3, 1])).tolist() == [False, True, True, True]
+    assert service.received == [1, 3]
+
+
+def test_replies_without_an_identity_are_kept_outside_the_heap():
+    service = Service(lambda numbers: torch.rand(len(numbers), 10_000), name=None)
+    with service.layer() as layer:
+        first = layer.ask(images([0]))
+        tracemalloc.start()
+        for start in range(0, 250, 10):
+            layer.ask(images(range(start, start + 10)))
+        held = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        assert torch.equal(layer.ask(images([0])), first)
+    assert held < 250 * first.nbytes / 10
 
 
 @pytest.mark.parametrize("change", [f"mode = {diskcache.core.MODE_PICKLE}", "value = x'00'"])
@@ -150,13 +178,28 @@ def test_clear_asks_first_and_keeps_trusted_hosts(private_cache):
     assert not (private_cache / "derived").exists()
 
 
-def test_a_damaged_database_is_named_and_can_be_cleared():
-    store_dir().mkdir(parents=True)
-    (store_dir() / "cache.db").write_bytes(b"not a database" * 100)
-    with pytest.raises(StoreError, match="cache clear"):
-        Service().ask([1])
-    assert CliRunner().invoke(main, ["cache", "clear", "--yes"]).exit_code == 0
-    Service().ask([1])
+@pytest.mark.parametrize(
+    ("damage", "least_saved"),
+    [
+        (lambda content: b"not a database" * 100, 0),
+        (lambda content: content[: len(content) * 3 // 4], 100),
+        (lambda content: content[: 40 * 4096] + bytes(4096) + content[41 * 4096 :], 190),
+    ],
+    ids=["overwritten", "cut short", "one page lost"],
+)
+def test_a_damaged_database_is_repaired_with_the_replies_that_can_be_read(damage, least_saved):
+    def service():
+        return Service(lambda numbers: vectors(numbers).repeat(1, 200))
+
+    service().ask(range(200))
+    assert "sound" in CliRunner().invoke(main, ["cache", "repair"]).output
+    path = store_dir() / "cache.db"
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(StoreError, match="cache repair"):
+        service().ask(range(200))
+    assert CliRunner().invoke(main, ["cache", "repair"]).exit_code == 0
+    assert torch.equal((again := service()).ask(range(200)), vectors(range(200)).repeat(1, 200))
+    assert len(again.received) <= 200 - least_saved
 
 
 def test_the_command_needs_neither_torch_nor_numpy():

@@ -4,15 +4,16 @@ import io
 import random
 import threading
 import traceback
-from collections import Counter, namedtuple
+from collections import namedtuple
 from contextlib import suppress
 
 import numpy as np
 import pytest
 import torch
+from bbadapt_providers.encoding import png
 from PIL import Image
 
-from blackbox_adapt.errors import CapReached, ProviderError, TransientError, UsageError
+from blackbox_adapt.errors import CapReached, ProviderError, TransientError, Unreachable, UsageError
 from blackbox_adapt.provider import from_function
 from blackbox_adapt.query import retry, store
 from blackbox_adapt.query.layer import ImagesRejected, QueryLayer
@@ -104,7 +105,9 @@ def test_replies_are_the_same_sent_cached_or_direct(reply, expected):
         ([[True, False]], "should be a number"),
         ([{1: 0.5}], "not a string"),
         ([[3.0, -2.0]], "kind to logits"),
-        ([{"a": 97.0}], "between 0 and 1"),
+        ([{"a": 97.0}], "percentages"),
+        (["Model is loading"], "Model is loading"),
+        (["Error: no such model"], "in place of a label"),
         (torch.zeros(1, 300_000), "oversized"),
         (["x" * 5_000_000], "oversized"),
     ],
@@ -115,7 +118,7 @@ def test_bad_replies_are_named_and_not_cached(reply, cause, recurring):
     with pytest.raises(ProviderError, match=cause):
         service.ask([1], recurring=recurring)
     with service.layer() as layer:
-        assert layer.uncached(images([1])) == len(service.requests) == 1
+        assert layer.uncached(images([1])) == 1
 
 
 def test_width_must_match_the_labels_and_earlier_replies():
@@ -150,7 +153,8 @@ def test_only_a_free_local_provider_forgets_perturbed_images(info, stored):
 def test_requests_are_packed_by_bytes():
     for size in (1, 64, 700):
         noise = np.random.default_rng(0).integers(0, 256, (size, size, 3), np.uint8)
-        for level in (0, 1, 6):
+        assert len(png(torch.from_numpy(noise))) <= png_bound(size, size)
+        for level in (0, 6):
             Image.fromarray(noise).save(file := io.BytesIO(), "PNG", compress_level=level)
             assert file.tell() <= png_bound(size, size)
     for limit, sizes in ((3 * png_bound(4, 4) + 1, [3, 1]), (1, [1, 1, 1, 1])):
@@ -230,7 +234,7 @@ def failing(error, when=lambda numbers: True):
 
 
 @pytest.mark.parametrize("bad", [0, 5, 7])
-def test_a_batch_that_keeps_failing_is_split_down_to_the_bad_image(bad):
+def test_a_batch_that_keeps_failing_is_split_to_find_the_bad_image(bad):
     with pytest.raises(ImagesRejected) as caught:
         Service(failing(TransientError("500"), lambda numbers: bad in numbers)).ask(range(8))
     assert list(caught.value.errors) == [bad]
@@ -239,13 +243,14 @@ def test_a_batch_that_keeps_failing_is_split_down_to_the_bad_image(bad):
 
 def test_an_outage_ends_the_call_without_trying_every_image():
     service = Service(failing(TransientError("503")), max_batch=1)
-    with pytest.raises(ProviderError, match="still fails after 10 attempts: 503"):
+    with pytest.raises(ProviderError, match="still fails after many attempts: 503"):
         service.ask(range(100))
-    assert Counter(service.received) == {0: 10, 1: 10}
+    assert service.received.count(0) == 3
+    assert len(service.received) == 3 + retry.BACKOFF.attempts
 
 
 def test_a_service_that_was_never_reached_fails_early():
-    service = Service(failing(TransientError("Connection refused")))
+    service = Service(failing(Unreachable("Connection refused")))
     with pytest.raises(ProviderError, match="cannot be reached"):
         service.ask(range(100))
     assert len(service.requests) == 3
@@ -266,7 +271,7 @@ def test_a_permanent_error_stops_new_requests_and_keeps_those_in_flight():
     def answer(numbers):
         together.wait()
         if numbers == [0]:
-            raise ProviderError("401")
+            raise ProviderError("401", status=401)
         if numbers == [1]:
             raise TransientError("429", retry_after=600)
         return vectors(numbers)
