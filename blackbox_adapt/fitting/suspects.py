@@ -18,7 +18,7 @@ _RATES = torch.tensor([1e-4, 0.002, 0.005, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.
 #: Factors for the logits, which were calibrated to the labels as given. Wrong ones made them too timid.
 _SHARPENINGS = torch.logspace(-0.5, 1, 16).tolist()
 #: Nothing is reported until one label is likelier wrong than right. Then lesser doubts are worth a look too.
-_LIKELY, _WORTH_A_LOOK = 0.5, 0.25
+_LIKELY, _WORTH_A_LOOK = 0.5, 0.1
 
 
 def find_suspects(candidate: Candidate) -> list[SuspectLabel]:
