@@ -15,7 +15,7 @@ from .embedder import Embedder, EmbedderOptions
 from .encoding import png_base64
 from .endpoint import Endpoint, EndpointOptions, read_json, unexpected
 from .formats import JmesPath
-from .remote import FromJson, concurrency_field
+from .remote import FromJson, concurrency_field, fill_placeholders
 from .templates import IMAGE, TEXT, fill, holds, lists
 from .urls import Url
 
@@ -70,10 +70,11 @@ class Embeddings(Embedder):
         self.secrets = self._endpoint.secrets
         self.texts_at_once = _BATCH if lists(options.text_body, TEXT) else 1
         named = {"model": options.model} if options.model else {}
-        self._image_body, self._text_body = named | options.image_body, named | options.text_body
+        image_body, text_body = named | options.image_body, named | options.text_body
+        self._image_body, self._text_body = fill_placeholders([image_body, text_body])
         asked: dict[str, Any] = {
-            "image_body": self._image_body,
-            "text_body": self._text_body,
+            "image_body": image_body,
+            "text_body": text_body,
             "vectors_path": options.vectors_path,
         }
         self._local: LocalTexts | None = None

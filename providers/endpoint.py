@@ -61,7 +61,7 @@ class Endpoint:
 
     def get(self, url: str) -> Response:
         """Another route of the same server, with the same credentials."""
-        return self._session.get(urls.without_user(url))
+        return self._session.get(urls.without_user(fill_placeholders(url, partial(quote, safe=""))))
 
 
 def read_json(body: bytes, host: str | None, secrets: Sequence[str]) -> Any:

@@ -58,7 +58,7 @@ class GoogleLogin:
         try:
             yield headers
         except ProviderError as error:
-            if str(error).startswith("HTTP 401") and token == self._accepted:
+            if error.status == 401 and token == self._accepted:
                 self._refused = token
                 raise TransientError(str(error)) from None
             raise

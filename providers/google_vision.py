@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from blackbox_adapt.errors import ProviderError, TransientError, UsageError
+from blackbox_adapt.errors import ProviderError, TransientError, UnreadableReply, UsageError
 from blackbox_adapt.provider import ImageReply, Provider, ProviderInfo
 
 from .encoding import by_label, check_size, png
@@ -18,8 +18,8 @@ from .urls import PlainUrl, host_of
 if TYPE_CHECKING:
     from torch import Tensor
 
-# DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED, INTERNAL and UNAVAILABLE.
-_TRANSIENT_CODES = (4, 8, 13, 14)
+# DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED, INTERNAL and UNAVAILABLE, with their HTTP statuses.
+_TRANSIENT_CODES = {4: 504, 8: 429, 13: 500, 14: 503}
 
 
 class GoogleOptions(KeyOptions):
@@ -80,7 +80,7 @@ class GoogleVision(Provider):
                     requests=items, retry=None, timeout=self._options.timeout
                 )
         except (ParseError, UnicodeDecodeError):
-            raise ProviderError(
+            raise UnreadableReply(
                 f"{self.info.host} answered without labels, perhaps with an HTML page."
             ) from None
         return [_read(item) for item in reply.responses]
@@ -111,6 +111,7 @@ class GoogleVision(Provider):
 
 def _read(item: Any) -> ImageReply:
     if code := item.error.code:
-        failure = TransientError if code in _TRANSIENT_CODES else ProviderError
-        return failure(f"Google Vision could not score the image (code {code}): {item.error.message}")
+        message = f"Google Vision could not score the image (code {code}): {item.error.message}"
+        status = _TRANSIENT_CODES.get(code)
+        return TransientError(message, status=status) if status else ProviderError(message)
     return by_label((label.description, label.score) for label in item.label_annotations)

@@ -97,9 +97,7 @@ class KServe(Provider):
             try:
                 scores, version = self._infer(model, part)
                 rows += scores.tolist()
-            except ProviderError as error:
-                if len(part) > 1 and not isinstance(error, TransientError):
-                    raise
+            except TransientError as error:
                 rows += [error] * len(part)
         return Reply(rows, version)
 

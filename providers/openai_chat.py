@@ -16,7 +16,7 @@ from blackbox_adapt.provider import ImageReply, Provider, ProviderInfo, Reply
 from .chat_answers import ByName, MultipleChoice, NoAnswer
 from .encoding import png_base64
 from .endpoint import Endpoint, EndpointOptions, read_json, unexpected
-from .remote import FromJson, from_environment
+from .remote import FromJson, fill_placeholders, from_environment
 from .texts import bound_copy, bound_texts
 from .urls import Url, join
 
@@ -63,7 +63,7 @@ class OpenAIChat(Provider):
     _question: MultipleChoice | ByName
 
     def __init__(self, options: OpenAIOptions) -> None:
-        self._options = options
+        self._options, self._extra = options, fill_placeholders(options.extra or {})
         url = join(options.url, "chat/completions")
         key = options.key() or (from_environment("OPENAI_API_KEY") if _OPENAI.match(url) else None)
         self._limit = _LIMITS[bool(_OPENAI.match(url) or _AZURE.match(url))]
@@ -102,7 +102,7 @@ class OpenAIChat(Provider):
         except ProviderError as error:
             # Spent credit is a 429 too, but waiting does not end it.
             if "insufficient_quota" in str(error):
-                raise ProviderError(f"{error} Check the account's credit.") from None
+                raise ProviderError(f"{error} Check the account's credit.", status=402) from None
             if _UNSUPPORTED.search(str(error)):
                 advice = "Remove a field with -o extra='{\"FIELD\": null}', or use -o logprobs=false."
                 raise UsageError(f"{error} {advice}") from None
@@ -118,7 +118,7 @@ class OpenAIChat(Provider):
             raise unexpected(reply, "a chat completion", self.secrets) from None
 
     def _fields(self) -> dict[str, Any]:
-        options, extra = self._options, self._options.extra or {}
+        options, extra = self._options, self._extra
         fields: dict[str, Any] = {"temperature": 0}
         if not any(extra.get(name) for name in _LIMITS):
             fields[self._limit] = self._question.tokens

@@ -8,7 +8,7 @@ from bbadapt_providers.chat_answers import ByName
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from blackbox_adapt import ProviderError, TransientError, load_provider
+from blackbox_adapt import BbadaptError, ProviderError, TransientError, fit, load_provider
 from blackbox_adapt.errors import UsageError
 from tests import servers
 from tests.servers import KEY, CannedServer, ChatServer, Response, model
@@ -172,3 +172,29 @@ def test_a_reply_has_its_cost_and_no_version():
     assert reply.cost == pytest.approx((2 * server.tokens[0] + 8 * server.tokens[1]) / 1e6)
     assert reply.cost < provider.info.price
     assert reply.version is None
+
+
+def fit_colours(provider, **options):
+    return fit(provider, servers.colour_images(20), encoder="none", size=16, **options).results
+
+
+def test_a_model_that_never_answers_stops_a_fit_within_a_few_images():
+    with CannedServer(completion("<think>", "Okay")) as server, pytest.raises(BbadaptError, match="<think>"):
+        fit_colours(connect(server, model="m"), budget=500)
+    assert server.images <= 8
+
+
+def test_a_fit_is_billed_by_usage_and_stays_within_its_cap():
+    with ChatServer() as server:
+        results = fit_colours(connect(server, input_price=2, output_price=8, image_tokens=255), max_cost=0.05)
+    assert results["cost_usd"] == pytest.approx((2 * server.tokens[0] + 8 * server.tokens[1]) / 1e6)
+    assert results["cost_usd"] <= 0.05
+
+
+def test_extra_takes_a_key_from_the_environment(monkeypatch):
+    monkeypatch.setenv("TENANT_KEY", "tenant-0123456789")
+    with ChatServer() as server:
+        provider = connect(server, extra={"user": "{env:TENANT_KEY}"}).with_texts(TEN)
+        provider.predict(IMAGE)
+    assert server.last.json()["user"] == "tenant-0123456789"
+    assert "tenant-0123456789" not in str(provider.info.identity)
