@@ -38,7 +38,7 @@ class AdapterClassifier(ClassifierMixin, BaseEstimator):
 
         `max_cost` caps each call of `fit`, `predict`, `predict_proba` and `score` by itself.
         """
-        arguments = inspect.signature(type(self)).bind(provider, **options)
+        arguments = inspect.signature(AdapterClassifier).bind(provider, **options)
         arguments.apply_defaults()
         self.__dict__.update(arguments.arguments)
 
@@ -50,7 +50,10 @@ class AdapterClassifier(ClassifierMixin, BaseEstimator):
         for label in classes.tolist():
             if (first := spellings.setdefault(fold(class_name(label)), label)) != label:
                 raise DataError(f"The labels {first!r} and {label!r} name the same class. Spell them alike.")
-        self.adapter_ = fit(data=(_images(X), y), **self.get_params(deep=False))
+        options = {name: getattr(self, name) for name in inspect.signature(AdapterClassifier).parameters}
+        # A search over `np.arange(...)` sets numpy's own numbers.
+        options |= {name: value.item() for name, value in options.items() if isinstance(value, np.generic)}
+        self.adapter_ = fit(data=(_images(X), y), **options)
         self.classes_ = classes
         return self
 

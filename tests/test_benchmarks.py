@@ -7,6 +7,7 @@ from click.testing import CliRunner
 from benchmarks import (
     ablation,
     baselines,
+    labels,
     memory,
     paper,
     query_layer,
@@ -134,3 +135,12 @@ def test_rate_limit():
     rows = table(run(rate_limit, "--encoder pca --rate 200 --seconds 1"))
     assert [row[0] for row in rows[:3]] == ["The query layer", "`fit`", "`predict`"]
     assert all(float(row[2]) > 0 for row in rows)
+
+
+def test_labels(clip, data):
+    write_folder(data / "train", *colour_images(6, seed=2))
+    words = [data.parent, "eurosat", "--model", clip]
+    suspects = table(run(labels, "suspects --encoder pca --seeds 1 --shots 4", *words))
+    assert [row[:2] for row in suspects] == [["eurosat", "12"], ["**mean**", "12"]]
+    picks = table(run(labels, "picks --encoder pca --seeds 1 --labels-a-class 3", *words))
+    assert [len(row) for row in picks] == [5, 5]

@@ -37,7 +37,9 @@ def test_cross_validation_and_a_grid_search_pay_for_each_image_once():
     provider = colour_provider(name="colours", price=0.01)
     model = AdapterClassifier(provider, method="none", encoder="none", max_cost=1)
     assert cross_val_score(model, X, NAMES, cv=3, error_score="raise").tolist() == [1, 1, 1]
-    search = GridSearchCV(model, {"shots": [1, 3]}, cv=2, scoring="neg_log_loss", error_score="raise")
+    search = GridSearchCV(
+        model, {"shots": np.array([1, 3])}, cv=2, scoring="neg_log_loss", error_score="raise"
+    )
     assert search.fit(IMAGES, NAMES).best_estimator_.adapter_.classes == sorted(set(NAMES))
     assert len(set(search.cv_results_["mean_test_score"])) == 2
     # Each of the 8 fits and 7 scorings may also check, with three images, that the model is unchanged.

@@ -10,6 +10,7 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -115,11 +116,11 @@ def suggest(
 
 
 def _sample_size(count: int, sample: int | None) -> int:
-    if not isinstance(count, int) or not 1 <= count <= MOST_SAMPLED // _SAMPLED_FOR_EACH:
+    if not isinstance(count, int | np.integer) or not 1 <= count <= MOST_SAMPLED // _SAMPLED_FOR_EACH:
         raise UsageError(f"--count must be from 1 to {MOST_SAMPLED // _SAMPLED_FOR_EACH:,}, not {count!r}.")
     if sample is None:
         return max(_LEAST_SAMPLED, _SAMPLED_FOR_EACH * count)
-    if not isinstance(sample, int) or not count <= sample <= MOST_SAMPLED:
+    if not isinstance(sample, int | np.integer) or not count <= sample <= MOST_SAMPLED:
         raise UsageError(f"--sample must be from --count to {MOST_SAMPLED:,}, not {sample!r}.")
     return sample
 
