@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from ..core.registry import as_provider
+from ..corrections import Correction
 from ..data import LabelledImages, load_labelled
 from ..encoders import Encoder, load_encoder
 from ..errors import AdapterError
@@ -30,10 +31,14 @@ from .reconnect import is_familiar, match, stored_provider
 
 log = logging.getLogger("blackbox_adapt")
 
+_CORRECTION = "correction."
+
 
 @dataclass(repr=False)
 class Adapter:
     manifest: Manifest
+    #: The two parts of the prompt: what comes before the local encoder, and what comes after it.
+    correction: Correction
     prompt: Prompt
     encoder: Encoder
     readout: Readout
@@ -59,7 +64,8 @@ class Adapter:
     def save(self, path: str | Path, *, with_models: bool = False) -> None:
         """`with_models` adds the pretrained models that it runs, for a machine with no model hub."""
         folder = Path(path).expanduser()
-        write_adapter(folder, self.manifest, self._stored().state_dict(), self.history)
+        steps = {_CORRECTION + name: values for name, values in self.correction.tensors().items()}
+        write_adapter(folder, self.manifest, self._stored().state_dict() | steps, self.history)
         if with_models:
             bundle_models(self, folder)
 
@@ -83,14 +89,20 @@ class Adapter:
             raise AdapterError(
                 f"This adapter would download the model {spec.name!r}. If you trust that, pass --trust-code."
             )
+        steps = [name for name in tensors if name.startswith(_CORRECTION)]
+        correction = Correction.from_tensors(
+            {name.removeprefix(_CORRECTION): tensors.pop(name) for name in steps}
+        )
+        only_corrects = correction and not any(name.startswith("prompt.") for name in tensors)
         with torch.random.fork_rng(devices=[]):
             encoder = load_encoder(spec)
             shape = PromptShape(manifest.size, classes, encoder.width)
-            prompt = make_prompt(settings, shape) if manifest.prompt_kept else NoPrompt(settings, shape)
+            learned = manifest.prompt_kept and not only_corrects
+            prompt = make_prompt(settings, shape) if learned else NoPrompt(settings, shape)
         labels = len(manifest.provider.space.labels) if manifest.provider else 0
         features = encoder.width if len(tensors.get("readout.feature_weight", ())) else 0
         readout = Readout(labels, features, classes, pooled=manifest.readout_pooled)
-        adapter = cls(manifest, prompt, encoder, readout, history, _bundle=bundle)
+        adapter = cls(manifest, correction, prompt, encoder, readout, history, _bundle=bundle)
         try:
             adapter._stored().load_state_dict(tensors)
         except RuntimeError:
@@ -112,7 +124,7 @@ class Adapter:
 
     def preprocessor(self) -> nn.Module:
         """uint8 N x H x W x 3 of any size -> the uint8 images to send. It calls no provider."""
-        module = copy.deepcopy(Preprocessor(self.manifest.size, self.prompt, self.encoder))
+        module = copy.deepcopy(Preprocessor(self.manifest.size, self.correction, self.prompt, self.encoder))
         return module.cpu().eval().requires_grad_(False)
 
     def predictor(

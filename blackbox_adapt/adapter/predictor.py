@@ -171,7 +171,8 @@ class Predictor:
 
     @torch.no_grad()
     def _prepare(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """The images to send, and the features of the originals."""
+        """The images to send, and the features of the corrected ones."""
+        pixels = self.adapter.correction(pixels)
         features, prompt = self.describe(pixels), self.adapter.prompt
         if self._connection is None:
             return pixels, features

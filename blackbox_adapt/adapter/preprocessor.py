@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ..core.pixels import to_float, to_pixels
 from ..core.resize import Resize
+from ..corrections import Correction
 from ..encoders import Encoder
 from ..prompts import NoPrompt, Prompt
 
@@ -14,14 +15,15 @@ from ..prompts import NoPrompt, Prompt
 class Preprocessor(nn.Module):
     """uint8 N x H x W x 3 of any size -> the prompted uint8 N x size x size x 3 images."""
 
-    def __init__(self, size: int, prompt: Prompt, encoder: Encoder) -> None:
+    def __init__(self, size: int, correction: Correction, prompt: Prompt, encoder: Encoder) -> None:
         super().__init__()
         self.resize = Resize(size)
+        self.correction = correction
         self.prompt = prompt
         self.encoder = encoder if prompt.reads_features else None
 
     def forward(self, pixels: Tensor) -> Tensor:
-        images = to_float(self.resize(pixels))
+        images = to_float(self.correction(self.resize(pixels)))
         features = images.new_zeros(images.shape[0], 0) if self.encoder is None else self.encoder(images)
         return to_pixels(self.prompt(images, self.prompt.context(features)))
 

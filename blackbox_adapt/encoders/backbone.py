@@ -13,6 +13,8 @@ from ..errors import UsageError
 from .base import Encoder, EncoderSpec
 
 _PRETRAINED_SIZE = 224
+#: A seventh of the work, and still enough to tell where the subject is.
+_GLANCE_SIZE = 84
 
 
 class PretrainedEncoder(Encoder):
@@ -27,6 +29,7 @@ class PretrainedEncoder(Encoder):
         # DINOv2's configuration names 518 px, but it takes any size, at a fifth of the cost for 224.
         any_size = checkpoint.config.model_type.startswith("dino")
         self.model_input = checkpoint.model_input(_PRETRAINED_SIZE if any_size else None)
+        self._glance_size = _GLANCE_SIZE if any_size else self.model_input.size
         try:
             with torch.no_grad():
                 views = self._describe(torch.zeros(1, 3, _PRETRAINED_SIZE, _PRETRAINED_SIZE))
@@ -46,6 +49,13 @@ class PretrainedEncoder(Encoder):
 
     def forward(self, images: Tensor) -> Tensor:
         return torch.cat(list(self._describe(images).values()), 1)
+
+    def glance(self, pixels: Tensor) -> Tensor:
+        usual, self.model_input.size = self.model_input.size, self._glance_size
+        try:
+            return self.extract(pixels)
+        finally:
+            self.model_input.size = usual
 
     def _describe(self, images: Tensor) -> dict[str, Tensor]:
         layers = self.backbone(pixel_values=self.model_input(images), output_hidden_states=True)

@@ -41,6 +41,10 @@ class Encoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return images.new_zeros(images.shape[0], 0)
 
+    def glance(self, pixels: Tensor) -> Tensor:
+        """Rough features, for comparing many versions of a few images."""
+        return self.extract(pixels)
+
     @torch.no_grad()
     def extract(self, pixels: Tensor, *, exact: bool = False) -> Tensor:
         """Features of 8-bit images, on their device; in half precision if faster, unless `exact`."""

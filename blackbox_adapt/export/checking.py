@@ -34,7 +34,7 @@ def check(adapter: Adapter, preprocessor: Callable[..., Tensor], readout: Callab
     cards = to_pixels(calibration_cards(size + 61))
     close, errors = [], []
     for images in (cards[:1, :size, :size].contiguous(), cards[:, : size // 2 + 3].contiguous()):
-        resized = Resize(size)(images)
+        resized = adapter.correction(Resize(size)(images))
         features = adapter.encoder.extract(resized, exact=True)
         expected = apply_prompt(prompt, resized, prompt.context(features))
         close.append(((preprocessor(images).int() - expected).abs() <= 1).double().mean())

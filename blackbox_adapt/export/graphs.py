@@ -29,11 +29,14 @@ class ImageReadout(nn.Module):
         record = adapter.manifest.provider
         self.space = record.space if record else None
         self.resize = Resize(adapter.manifest.size)
+        self.correction = adapter.correction
         self.encoder = adapter.encoder if adapter.readout.reads_features else None
         self.readout = adapter.readout
 
     def forward(self, images: Tensor, scores: Tensor) -> Tensor:
-        features = None if self.encoder is None else self.encoder(to_float(self.resize(images)))
+        features = None
+        if self.encoder is not None:
+            features = self.encoder(to_float(self.correction(self.resize(images))))
         return self.readout(self.space.log_scale(scores) if self.space else scores, features).softmax(1)
 
 

@@ -64,7 +64,7 @@ def summarise(candidate: Candidate, method: str, plan: Plan, images_used: int) -
         },
         sources=candidate.classifier.sources,
         provider_adds=candidate.provider_adds,
-        prompt_kept=not isinstance(candidate.prompt, NoPrompt),
+        prompt_kept=bool(candidate.training.correction) or not isinstance(candidate.prompt, NoPrompt),
         moves=candidate.moves,
         suspects=find_suspects(candidate),
         images_per_second=candidate.log.images_per_second,

@@ -9,8 +9,10 @@ from typing import Any
 from torch import Tensor
 
 from ..core.scores import ScoreSpace
+from ..corrections import Correction
 from ..data import LabelledImages
 from ..encoders import Encoder
+from ..encoders.cache import cached_features
 from ..prompts import Prompt
 from ..readouts.labels import Labels
 from ..readouts.readout import Readout
@@ -27,6 +29,8 @@ class TrainingSet:
     labels: Labels
     encoder: Encoder
     features: Tensor
+    #: What has been done to `images`, and must be done to any other before the encoder or the prompt.
+    correction: Correction = field(default_factory=Correction)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -35,7 +39,15 @@ class TrainingSet:
         if len(rows) == len(self):
             return self
         images = self.images.take(rows.tolist())
-        return TrainingSet(images, self.labels.take(rows), self.encoder, self.features[rows])
+        return replace(self, images=images, labels=self.labels.take(rows), features=self.features[rows])
+
+    def corrected(self, correction: Correction) -> TrainingSet:
+        """These images, which must be the originals, after `correction`."""
+        if not correction:
+            return self
+        images = replace(self.images, pixels=correction(self.images.pixels))
+        features = cached_features(self.encoder, images.pixels)
+        return replace(self, images=images, features=features, correction=correction)
 
     @property
     def judge(self) -> Judge:

@@ -66,6 +66,12 @@ def calibrated(mapping: Readout, scores: Tensor, labels: Labels, name: str) -> C
     return Classifier(readout, {name: 1.0}, readout(scores))
 
 
+def blended(logits: Mapping[str, Tensor], labels: Labels) -> Tensor:
+    """The best non-negative blend of a few classifiers' `logits`."""
+    scaled = {name: Judge(labels).calibrated(each) for name, each in logits.items()}
+    return _blend(scaled, _fit_weights(scaled, labels))
+
+
 def _select(logits: Mapping[str, Tensor], labels: Labels, rows: Tensor) -> dict[str, float]:
     """Weights, fitted on `rows`, for the sources that beat guessing there."""
     logits, judge = {name: each[rows] for name, each in logits.items()}, Judge(labels).on(rows)

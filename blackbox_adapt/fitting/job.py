@@ -181,7 +181,7 @@ class Job:
         if folder:
             adapter.save(folder.out)
             tested = (scored.images, scored.logits) if scored else None
-            write_report(folder.out / "report.html", adapter, candidate.training.images, tested, self.command)
+            write_report(folder.out / "report.html", adapter, self.task.train, tested, self.command)
             folder.finish(budget=plan.budget, test=scored and self.test_digest)
         return adapter
 
@@ -229,4 +229,12 @@ class Job:
             training_digests=self.task.train.digests(),
             results=results,
         )
-        return Adapter(manifest, candidate.prompt, encoder, readout, candidate.log.history, self.provider)
+        return Adapter(
+            manifest,
+            candidate.training.correction,
+            candidate.prompt,
+            encoder,
+            readout,
+            candidate.log.history,
+            self.provider,
+        )

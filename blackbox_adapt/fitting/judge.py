@@ -15,7 +15,8 @@ from ..readouts.labels import Labels
 
 #: Chances of approving a candidate that is no better. `LIKELY` is for choices that are cheap to get wrong,
 #: `CLEAR` for claims, and `BEYOND_SEARCH` for the best of the many candidates that these images have seen.
-LIKELY, CLEAR, BEYOND_SEARCH = 0.16, 0.025, 0.003
+#: `EVEN` asks only that the candidate is ahead.
+EVEN, LIKELY, CLEAR, BEYOND_SEARCH = 0.5, 0.16, 0.025, 0.003
 #: A smaller fall in the loss is rounding.
 _NEGLIGIBLE = 1e-4
 
@@ -53,7 +54,20 @@ class Judge:
 
     def prefers(self, candidate: Tensor, incumbent: Tensor, *, risk: float = LIKELY) -> bool:
         """A one-sided paired t-test, which approves an equal `candidate` with a chance of about `risk`."""
-        gains = self._brier(incumbent) - self._brier(candidate)
+        return self._significant(self._brier(incumbent) - self._brier(candidate), risk)
+
+    def margin(self, logits: Tensor) -> float:
+        return self.mean(self._margins(logits))
+
+    def finds_clearer(self, candidate: Tensor, incumbent: Tensor, *, risk: float) -> bool:
+        """The same test of how far the right class's logit is above the mean, which every image shows.
+
+        The loss moves only on the few images near a boundary, so it needs several times as many. A margin is
+        no proper score: it shows that a change is real, and `prefers` that it is worth having.
+        """
+        return self._significant(self._margins(candidate) - self._margins(incumbent), risk)
+
+    def _significant(self, gains: Tensor, risk: float) -> bool:
         _, group = self.labels.groups.unique(return_inverse=True)
         if (count := len(group.unique())) < 2:
             return False
@@ -70,6 +84,9 @@ class Judge:
             return None
         # Rounded, so that a perfect score is exactly 1.
         return Estimate(round(self.mean(logits.argmax(1) == self.labels.targets), 6), len(logits))
+
+    def _margins(self, logits: Tensor) -> Tensor:
+        return logits.gather(1, self.labels.targets[:, None])[:, 0] - logits.mean(1)
 
     def _brier(self, logits: Tensor) -> Tensor:
         """Proper, so that only honest confidences minimise it, and bounded, so that no outlier decides."""

@@ -7,11 +7,10 @@ from ..settings import MappingName, Settings
 from .readers import FullReader, LabelMapper, MappingReader
 from .stages.base import Stage
 from .stages.clean_pass import CleanPass
+from .stages.correction import CorrectAndSteer
 from .stages.prompt import LearnPrompt, TryPrompt
 from .training.briefing import from_features, from_local_head
 from .training.captioning import choose_captions
-from .training.search import search
-from .training.steps import Opening
 
 
 def build_stages(
@@ -41,12 +40,10 @@ def build_stages(
     reader = (FullReader if settings.readout else MappingReader)(mapper, falls_back=settings.guarded)
     stages: list[Stage] = [CleanPass(reader, seed)]
     if settings.prompt != "none":
-        gated: dict[str, list[Opening]] = {
-            "gated": [search] if settings.search else [],
-            "caption": [partial(choose_captions, texts=texts)],
-        }
-        brief = from_local_head if settings.prompt in gated else from_features
-        stage = TryPrompt if settings.guarded else LearnPrompt
+        openings = [partial(choose_captions, texts=texts)] if settings.prompt == "caption" else []
+        brief = from_local_head if settings.prompt in ("gated", "caption") else from_features
+        guarded = CorrectAndSteer if settings.prompt == "gated" and settings.search else TryPrompt
+        stage = guarded if settings.guarded else LearnPrompt
         optional = settings.guarded and settings.readout
-        stages.append(stage(settings, reader, brief, gated.get(settings.prompt, []), optional, seed))
+        stages.append(stage(settings, reader, brief, openings, optional, seed))
     return stages

@@ -12,6 +12,7 @@ from ..adapter.connection import Connection
 from ..adapter.predictor import Observation, answered
 from ..adapter.results import FitResults
 from ..core.metrics import accuracy, evaluation
+from ..corrections import Correction
 from ..data import LabelledImages
 from ..data.listing import some
 from ..encoders.cache import cached_features
@@ -47,7 +48,8 @@ def score_test(
     manifest, record = adapter.manifest, adapter.manifest.provider
     # Every part is scored, also one that needs an encoder or a provider that the adapter does without.
     whole = replace(adapter, encoder=candidate.training.encoder)
-    unprompted = replace(whole, prompt=NoPrompt(manifest.settings, PromptShape(manifest.size, 0, 0)))
+    no_prompt = NoPrompt(manifest.settings, PromptShape(manifest.size, 0, 0))
+    unprompted = replace(whole, correction=Correction(), prompt=no_prompt)
 
     @cache
     def observe(prompted: bool, sending: bool) -> tuple[Predictor, Observation]:

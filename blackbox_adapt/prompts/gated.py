@@ -1,11 +1,11 @@
-"""The default prompt: a local classifier, the gate, picks a correction for each image."""
+"""The part of the default prompt that depends on the image: the local head, or gate, picks its code."""
 
 import torch
 from torch import Tensor, nn
 
 from ..settings import Settings
 from .base import Prompt, PromptShape
-from .corrections import CODE_LENGTH, correct
+from .steering import CODE_LENGTH, steer
 
 #: The constant beside the gate's probabilities, which feeds the part of the code that all images share.
 _SHARED = 0.3
@@ -15,7 +15,7 @@ class GatedPrompt(Prompt):
     """code = start + [gate probabilities, constant] @ weights.
 
     Beside a readout there is no gate: the readout hears the local encoder directly, and needs the
-    provider's opinion to be independent of it.
+    provider's opinion to be independent of it. `start` is zero, except in adapters of format 1.
     """
 
     start: Tensor
@@ -44,4 +44,4 @@ class GatedPrompt(Prompt):
         return shared + context @ self.weights[:-1] if self.reads_features else shared
 
     def render(self, code: Tensor, images: Tensor, context: Tensor) -> Tensor:
-        return correct(code, images)
+        return steer(code, images)

@@ -34,10 +34,10 @@ def examples(adapter: Adapter, images: LabelledImages) -> list[dict[str, Any]]:
     count = min(_EXAMPLES, len(order))
     rows = order[(2 * torch.arange(count) + 1) * len(order) // (2 * count)]
     originals, prompt = images.pixels[rows], adapter.prompt
-    features = torch.zeros(count, 0)
+    corrected, features = adapter.correction(originals), torch.zeros(count, 0)
     if prompt.reads_features:
-        features = adapter.encoder.extract(originals, exact=True)
-    prompted = apply_prompt(prompt, originals, prompt.context(features))
+        features = adapter.encoder.extract(corrected, exact=True)
+    prompted = apply_prompt(prompt, corrected, prompt.context(features))
     changes = prompted.float() - originals
     # One scale for all, so that a faint prompt shows and the examples can be compared.
     reach = changes.abs().max().clamp(min=1)

@@ -18,6 +18,7 @@ from blackbox_adapt.cli import main
 from blackbox_adapt.core.pixels import calibration_cards, to_float, to_pixels
 from blackbox_adapt.core.resize import Resize
 from blackbox_adapt.core.scores import ScoreSpace
+from blackbox_adapt.corrections import Correction
 from blackbox_adapt.encoders import EncoderSpec, load_encoder
 from blackbox_adapt.errors import AdapterError, UsageError
 from blackbox_adapt.export import FORMATS, export
@@ -126,7 +127,7 @@ def random_adapter(values, size=SIZE, kind="logits"):
         readout_pooled=readout.pooled,
         training_digests=[],
     )
-    return Adapter(manifest, prompt, encoder, readout)
+    return Adapter(manifest, Correction(), prompt, encoder, readout)
 
 
 @pytest.fixture(scope="module")

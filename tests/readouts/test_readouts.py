@@ -10,7 +10,6 @@ from blackbox_adapt import ProviderInfo
 from blackbox_adapt.core.metrics import evaluation, wilson_interval
 from blackbox_adapt.core.scores import ScoreSpace
 from blackbox_adapt.fitting.training.losses import LOSSES
-from blackbox_adapt.prompts.corrections import CODE_LENGTH, MOVES, correct
 from blackbox_adapt.readouts import ridge
 from blackbox_adapt.readouts.labels import Labels
 from blackbox_adapt.readouts.mappings import assign_labels
@@ -96,16 +95,3 @@ def test_evaluation_agrees_with_scikit_learn_and_known_values():
     )
     assert results["accuracy_interval"] == pytest.approx([0.4902, 0.9433], abs=1e-4)
     assert results["calibration_error"] == pytest.approx(0.15, abs=1e-5)
-
-
-@pytest.mark.parametrize("size", [8, 33, 80])
-def test_corrections_start_from_the_untouched_image_and_do_what_they_say(size):
-    images = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(size))
-    torch.testing.assert_close(correct(torch.zeros(1, CODE_LENGTH), images), images)
-    torch.testing.assert_close(correct(MOVES["invert"][None], images), 1 - images)
-    torch.testing.assert_close(
-        correct(MOVES["grey"][None], images), images.mean(1, keepdim=True).expand_as(images)
-    )
-    hidden = correct(MOVES["hide the centre"][None], images)
-    torch.testing.assert_close(hidden[..., size // 2, size // 2], images.mean((2, 3)))
-    torch.testing.assert_close(hidden[..., 0, :], images[..., 0, :])

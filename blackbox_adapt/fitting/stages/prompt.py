@@ -29,7 +29,7 @@ from ..training.trials import Trials
 from .base import Allowance, Journal, adopt
 
 #: With fewer images than this, a fit could not both learn a prompt and check it.
-_LEAST_JUDGED = 100
+LEAST_JUDGED = 100
 #: At this estimated accuracy, no affordable sample could show that a prompt helps.
 _NEARLY_PERFECT = 0.98
 
@@ -90,7 +90,7 @@ class LearnPrompt:
             )
         elif progress.stopped == "converged":
             candidate = candidate.noting("Training stopped early: more images were no longer helping.")
-        proposed = replace(candidate, prompt=prompt, moves=progress.moves)
+        proposed = replace(candidate, prompt=prompt, moves=[*candidate.moves, *progress.moves])
         pixels = apply_prompt(prompt, training.images.pixels, context)
         result = self._conclude(candidate, proposed, pixels, splits, allowance)
         prompt.cpu()
@@ -104,7 +104,7 @@ class LearnPrompt:
     ) -> Candidate:
         try:
             return self._final_pass(proposed, pixels, splits, allowance)[0]
-        except _Unchecked as error:
+        except Unchecked as error:
             clean = incumbent.scored
             assert clean is not None
             # A label mapping holds under any prompt; a regression on the clean scores does not.
@@ -118,11 +118,11 @@ class LearnPrompt:
         try:
             replies, positions, refused = allowance.ask_in_pass(pixels)
         except CapReached as error:
-            raise _Unchecked(error) from None
+            raise Unchecked(error) from None
         rows = torch.tensor(positions, dtype=torch.long)
         training = proposed.training.take(rows)
         if not training.labels.shots.all():
-            raise _Unchecked(f"The provider refused a whole class under it: {next(iter(refused.values()))}")
+            raise Unchecked(f"The provider refused a whole class under it: {next(iter(refused.values()))}")
         scored = self.reader.read(training, replies, proposed.scored)
         return adopt(replace(proposed, training=training), scored, torch.isin(rows, splits.report)), rows
 
@@ -141,15 +141,17 @@ class TryPrompt(LearnPrompt):
     def cost(self, labels: Labels) -> Cost:
         if not labels.enough:
             return Cost("a prompt")
-        return replace(super().cost(labels), least=_LEAST_JUDGED)
+        return replace(super().cost(labels), least=LEAST_JUDGED)
 
     def run(self, candidate: Candidate, allowance: Allowance, journal: Journal) -> Candidate:
-        estimate = candidate.parts["adapter"].estimate
-        if estimate and estimate.accuracy >= _NEARLY_PERFECT:
+        if nearly_perfect(candidate):
             return candidate.noting(
                 "No prompt was learned: without one, nearly every training image is already right."
             )
-        return super().run(candidate, allowance, journal) if candidate.training.labels.enough else candidate
+        return self._attempt(candidate, allowance, journal) if candidate.training.labels.enough else candidate
+
+    def _attempt(self, candidate: Candidate, allowance: Allowance, journal: Journal) -> Candidate:
+        return super().run(candidate, allowance, journal)
 
     def _split(self, training: TrainingSet) -> Splits:
         return hold_out(training.labels, self.seed)
@@ -157,15 +159,16 @@ class TryPrompt(LearnPrompt):
     def _conclude(
         self, incumbent: Candidate, proposed: Candidate, pixels: Tensor, splits: Splits, allowance: Allowance
     ) -> Candidate:
+        dropped = "Nothing was added to the correction" if incumbent.moves else "No prompt was kept"
         if torch.equal(pixels, incumbent.training.images.pixels):
-            return incumbent.noting("No prompt was kept: none that was tried helped.")
+            return incumbent.noting(f"{dropped}: nothing that was tried helped.")
         try:
             proposed, rows = self._final_pass(proposed, pixels, splits, allowance)
-        except _Unchecked as error:
+        except Unchecked as error:
             return incumbent.noting(str(error), cut_short=True)
         before, after = incumbent.classifier.cross_validated, proposed.classifier.cross_validated
         if before is None or after is None:
-            return incumbent.noting("No prompt was kept: the provider refused too many images under it.")
+            return incumbent.noting(f"{dropped}: the provider refused too many images under it.")
         before, judge = before[rows], proposed.training.judge
         checks, chose = torch.isin(rows, splits.check), ~torch.isin(rows, splits.report)
         # The checking images alone are too few to be sure by, and the others have seen every candidate.
@@ -174,10 +177,15 @@ class TryPrompt(LearnPrompt):
         ):
             return proposed
         return incumbent.noting(
-            f"No prompt was kept: it did not clearly help, with {len(splits.check)} training images held out."
+            f"{dropped}: training did not clearly help, with {len(splits.check)} images held out."
         )
 
 
-class _Unchecked(Exception):
+def nearly_perfect(candidate: Candidate) -> bool:
+    estimate = candidate.parts["adapter"].estimate
+    return estimate is not None and estimate.accuracy >= _NEARLY_PERFECT
+
+
+class Unchecked(Exception):
     def __init__(self, cause: object) -> None:
         super().__init__(f"The prompt could not be checked. {cause}")

@@ -14,9 +14,6 @@ from ...readouts.ridge import Ridge
 class FixedObjective:
     """A label mapping that stays as it is."""
 
-    #: Images a class that `logits_under_new_prompt` needs.
-    least_shots = 1
-
     def __init__(self, mapping: Readout) -> None:
         self._mapping = copy.deepcopy(mapping)
         # The calibration belongs to the clean images; a loss must not be flat where they were guessed at.
@@ -28,10 +25,6 @@ class FixedObjective:
         """`rows` says which training images the scores belong to; None for held-out ones."""
         return self._mapping.to(scores.device)(scores)
 
-    def logits_under_new_prompt(self, scores: Tensor, labels: Labels) -> Tensor:
-        """Logits for images that were all sent with one new prompt."""
-        return self.logits(scores)
-
     def observe(self, rows: Tensor, scores: Tensor) -> None:
         """Take note of replies that have been paid for."""
 
@@ -41,8 +34,6 @@ class FixedObjective:
 
 class LinearObjective:
     """A ridge regression on each learning image's latest scores. No image is judged by its own."""
-
-    least_shots = 4
 
     def __init__(self, scores: Tensor, labels: Labels, learn: Tensor) -> None:
         self._labels, self._learn = labels.take(learn), learn
@@ -55,9 +46,6 @@ class LinearObjective:
         inputs = scores.cpu()
         logits = self._ridge(inputs) if rows is None else self._ridge.without(self._place[rows.cpu()], inputs)
         return logits.to(scores.device)
-
-    def logits_under_new_prompt(self, scores: Tensor, labels: Labels) -> Tensor:
-        return Ridge(scores, labels).cross_validated
 
     def observe(self, rows: Tensor, scores: Tensor) -> None:
         self.state["scores"][rows.cpu()] = scores.cpu()

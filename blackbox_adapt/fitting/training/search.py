@@ -1,89 +1,121 @@
-"""A race among large corrections that all images share.
+"""Finding the correction that all images share: free proposals, a paid race, and a check on other images."""
 
-One image's loss says little about 141 directions, but a few dozen rank a dozen plain changes.
-"""
+from __future__ import annotations
+
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from ...prompts import GatedPrompt
-from ...prompts.corrections import MOVES
-from ...readouts.labels import rank_in_class
-from ..randomness import generator
-from ..splits import spread
-from .trials import Trials
+from ...corrections import Correction
+from ...proposals import Proposer
+from ..candidate import ScoredPass, TrainingSet
+from ..classifiers import blended
+from ..judge import CLEAR, EVEN, LIKELY
+from ..readers import LabelMapper
+from ..splits import Splits
+from ..stages.base import Allowance
+from .race import Race
 
-_ROUNDS = 4
-#: The images on which all moves are tried, and the most on which the finalists are.
-_FIRST_HEAT, _FINAL_HEAT = 16, 128
-#: The moves that go on to each later heat, and to the next round.
-_SURVIVORS, _RETRIED = (5, 2), 7
-#: The most of the allowance that the search may take.
-_SHARE = 0.7
+#: The most images that are spent before any correction looks likely to help the adapter.
+_ON_A_HUNCH = 300
+_GUESSES = 3
+#: The images that confirm a correction: the fewest that can, and the most that are sent.
+_LEAST_CHECKED, _MOST_CHECKED = 5, 48
+#: The most images that a trial of the local head is fitted to.
+_MOST_DESCRIBED = 256
 
 
-def search(prompt: GatedPrompt, trials: Trials, seed: int) -> list[str]:
-    """Add winning moves to `prompt.start` until none helps, and return their names."""
-    allowance, judge = trials.allowance, trials.training.judge
-    stop = allowance.used + min(int(_SHARE * allowance.left), allowance.left - len(trials.splits.check))
-    pool, standing, moves, taken = trials.splits.learn, trials.clean.scores.clone(), list(MOVES), []
-    for number in range(_ROUNDS):
-        order = _running_order(pool, trials, generator(seed, "round", number))[:_FINAL_HEAT]
-        heats = _heats(len(moves), min(_FIRST_HEAT, len(order)), len(order), stop - allowance.used)
-        if not heats:
-            break
-        seen = dict.fromkeys(moves, standing[:0])
-        ranking = moves
-        for heat, (runners, count) in enumerate(heats):
-            rows, logits = order[:count], {}
-            for name in ranking[:runners]:
-                scores = _try(prompt, MOVES[name], trials, rows[len(seen[name]) :])
-                seen[name] = torch.cat([seen[name], scores])
-                logits[name] = trials.logits(seen[name], rows)
-            loss = judge.on(rows).loss
-            ranking = sorted(logits, key=lambda name: loss(logits[name])) + ranking[runners:]
-            before, after = trials.logits(standing[rows], rows), logits[ranking[0]]
-            if heat and loss(after) >= loss(before):
+@dataclass
+class Search:
+    training: TrainingSet
+    clean: ScoredPass
+    splits: Splits
+    mapper: LabelMapper
+    allowance: Allowance
+    #: Whether the adapter will hear the local head as well as the provider.
+    with_readout: bool
+    seed: int
+    _local_logits: dict[Correction, Tensor] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._race = Race(
+            self.training, self.clean, self.splits.learn, self.mapper, self.allowance, self.seed
+        )
+        self._checking, self._nothing = self.splits.check[:_MOST_CHECKED], Correction()
+
+    def run(self) -> Correction:
+        """A correction that images which had no part in choosing it have confirmed, or an empty one."""
+        if len(self._checking) < _LEAST_CHECKED:
+            return self._nothing
+        best = self._choose()
+        return best if best and self._confirmed(best) else self._nothing
+
+    def _choose(self) -> Correction:
+        race, training, learn = self._race, self.training, self.splits.learn
+        proposer = Proposer(
+            training.images.pixels[learn], training.labels.take(learn), training.encoder.glance
+        )
+        best = base = self._nothing
+        self._limit_race(_ON_A_HUNCH)
+        if repair := race.favourite(proposer.repairs()):
+            if self._helps(repair, best):
+                best = base = repair
+            elif not race.beats(best, repair, race.rows, LIKELY):
+                # One fault may hide the gain from repairing another.
+                base = repair
+        for _ in range(_GUESSES):
+            winner = race.winner(proposer.guesses(base), base)
+            if not winner or not self._helps(winner, best):
                 break
-        if not judge.on(rows).prefers(after, before):
-            break
-        prompt.start = prompt.start + MOVES[ranking[0]].to(prompt.start.device)
-        taken.append(ranking[0])
-        standing[rows] = seen[ranking[0]]
-        trials.objective.observe(rows, standing[rows])
-        # Later rounds compare with this one, so they can only use the images that it saw.
-        pool, moves = rows, ranking[:_RETRIED]
-    trials.objective.refit()
-    return taken
+            best = base = winner
+        return best
 
+    def _helps(self, correction: Correction, incumbent: Correction) -> bool:
+        """Whether the whole adapter does better on the race's images. A likely gain frees the allowance."""
+        rows = self._race.rows
+        if self._race.price(correction, rows) + len(self._checking) > self.allowance.left:
+            return False
+        judge, logits = self.training.judge.on(rows), self._adapter_logits(correction, rows)
+        if judge.prefers(logits, self._adapter_logits(self._nothing, rows), risk=LIKELY):
+            self._limit_race(self.allowance.images)
+        # Only the whole correction is confirmed, so each later step must show here that it earns its place.
+        return judge.prefers(
+            logits, self._adapter_logits(incumbent, rows), risk=LIKELY if incumbent else EVEN
+        )
 
-def _running_order(rows: Tensor, trials: Trials, random: torch.Generator) -> Tensor:
-    """`rows` so that any first few can be judged: as many of a class together as the objective needs."""
-    targets = trials.training.labels.targets
-    rows = spread(rows, targets, random)
-    lap = rank_in_class(targets[rows]) // trials.objective.least_shots
-    classes = torch.randperm(trials.training.labels.classes, generator=random)
-    return rows[(lap * len(classes) + classes[targets[rows]]).argsort(stable=True)]
+    def _limit_race(self, images: int) -> None:
+        self._race.limit = min(images, self.allowance.images) - len(self._checking)
 
+    def _confirmed(self, correction: Correction) -> bool:
+        race, contenders = self._race, (correction, self._nothing)
+        rows, checks = torch.cat([race.rows, self._checking]), slice(len(race.rows), None)
+        adapter = [self._adapter_logits(each, rows) for each in contenders]
+        provider = [race.logits(each, rows)[checks] for each in contenders]
+        checking = self.training.judge.on(self._checking)
+        # Either of two tests, so an idle correction passes at most twice as often as `CLEAR` allows.
+        real = checking.finds_clearer(*provider, risk=CLEAR) or checking.prefers(
+            adapter[0][checks], adapter[1][checks], risk=CLEAR
+        )
+        return real and self.training.judge.on(rows).prefers(*adapter)
 
-def _try(prompt: GatedPrompt, move: Tensor, trials: Trials, rows: Tensor) -> Tensor:
-    start, prompt.start = prompt.start, prompt.start + move.to(prompt.start.device)
-    try:
-        return trials.scores(prompt, rows)
-    finally:
-        prompt.start = start
+    def _adapter_logits(self, correction: Correction, rows: Tensor) -> Tensor:
+        """A stand-in for the readout that needs replies for `rows` alone."""
+        sources = {"provider": self._race.logits(correction, rows)}
+        if self.with_readout:
+            # A readout learns the provider's taste for some classes, so removing that earns nothing.
+            sources["provider"] = sources["provider"] - sources["provider"].mean(0)
+            if self.training.encoder.width:
+                sources["local"] = self._local(correction)[rows]
+        return blended(sources, self.training.labels.take(rows))
 
-
-def _heats(moves: int, first: int, pool: int, allowance: int) -> list[tuple[int, int]]:
-    """(runners, images) for each heat that the allowance covers."""
-    heats: list[tuple[int, int]] = []
-    done = 0
-    for runners, wanted in zip((moves, *_SURVIVORS), (first, min(pool, first * 5 // 2), pool), strict=True):
-        count = min(wanted, done + allowance // runners)
-        if count >= first and count > done:
-            heats.append((runners, count))
-            allowance -= runners * (count - done)
-            done = count
-        elif not heats:
-            break
-    return heats
+    def _local(self, correction: Correction) -> Tensor:
+        if correction not in self._local_logits:
+            splits, labels = self.splits, self.training.labels
+            wanted = torch.cat([self._race.rows, self._checking, splits.learn, splits.check, splits.report])
+            rows = torch.tensor(sorted(list(dict.fromkeys(wanted.tolist()))[:_MOST_DESCRIBED]))
+            head = self.training.take(rows).corrected(correction).local_head
+            logits = self._local_logits[correction] = torch.zeros(len(labels), labels.classes)
+            if head and head.cross_validated is not None:
+                logits[rows] = head.cross_validated
+        return self._local_logits[correction]

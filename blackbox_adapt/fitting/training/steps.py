@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from ...corrections import Correction
 from ...errors import CapReached
 from ...methods import scaled
 from ...methods.components import make_optimiser
@@ -167,10 +168,17 @@ class Training:
         progress.used, progress.version, self._clock = self._allowance.used, self._layer.version, now
         if self.folder:
             parts = self._parts | {"prompt": self.prompt.state_dict()}
+            parts["correction"] = self.trials.training.correction.tensors()
             tensors = {
                 f"{name}.{key}": tensor for name, part in parts.items() for key, tensor in part.items()
             }
             self.folder.save_checkpoint(tensors, asdict(progress))
+
+
+def checkpointed_correction(folder: RunFolder | None) -> Correction | None:
+    """The correction, perhaps empty, on which a run's steps began; None if they have not."""
+    saved = folder.load_checkpoint() if folder else None
+    return Correction.from_tensors(_section(saved[0], "correction")) if saved else None
 
 
 def _steps_within(images: int, step_images: int, interval: int, check_images: int) -> int:

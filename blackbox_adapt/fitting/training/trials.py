@@ -42,11 +42,6 @@ class Trials:
         """Log scores, on their device, of images that only a replay would send again."""
         return self._ask(pixels, recurring=self.replayable).to(pixels.device)
 
-    def logits(self, scores: Tensor, rows: Tensor) -> Tensor:
-        """What the judge compares prompts by: calibrated logits of `rows`, all sent with one prompt."""
-        judge = self.training.judge.on(rows)
-        return judge.calibrated(self.objective.logits_under_new_prompt(scores, judge.labels))
-
     @torch.no_grad()
     def _ask(self, pixels: Tensor, *, recurring: bool) -> Tensor:
         space = self.clean.space

@@ -24,7 +24,7 @@ _LENGTHS = [math.prod(shape) for shape, _ in _PARTS.values()]
 CODE_LENGTH = sum(_LENGTHS)
 
 
-def correct(code: Tensor, images: Tensor) -> Tensor:
+def steer(code: Tensor, images: Tensor) -> Tensor:
     """Apply one code to each image. Blurs, masks and zooms are matrix products, which export exactly."""
     part = {
         name: gain * values.reshape(-1, *shape)
@@ -60,30 +60,3 @@ def _enlarge(cells: Tensor, size: int) -> Tensor:
 def _blur(images: Tensor, cells: int) -> Tensor:
     size = images.shape[-1]
     return _enlarge(F.avg_pool2d(images, size // cells), size)
-
-
-def _move(**parts: Tensor | float) -> Tensor:
-    """The code whose named parts have these effects."""
-    values = [torch.zeros(shape) + parts.get(name, 0.0) / gain for name, (shape, gain) in _PARTS.items()]
-    return torch.cat([value.flatten() for value in values])
-
-
-_EDGES = torch.tensor([-2.0, -0.5, 0.0, -0.5, -2.0])
-_MIDDLE = torch.tensor([0.0, 1.0, 1.0, 1.0, 0.0])
-
-#: Large, plain changes that the search tries before any gradient is estimated.
-MOVES = {
-    "zoom out": _move(zoom=-0.6),
-    "zoom in": _move(zoom=0.3),
-    "hide the sides": _move(mask=_EDGES),
-    "hide the top and bottom": _move(mask=_EDGES[:, None]),
-    "hide the centre": _move(mask=-_MIDDLE[:, None] * _MIDDLE),
-    "more contrast": _move(contrast=0.8),
-    "sharpen": _move(fine=1.5, coarse=1.0),
-    "blur": _move(fine=-1.0, coarse=-0.3),
-    "grey": _move(saturation=-1.0),
-    "more colour": _move(saturation=0.8),
-    "brighten": _move(offset=0.15),
-    "darken": _move(offset=-0.15),
-    "invert": _move(colour=-2 * torch.eye(3)),
-}
