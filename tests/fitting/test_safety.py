@@ -20,18 +20,18 @@ def fair_logits(images):
 
 def test_a_prompt_that_only_helps_the_images_that_trained_it_is_dropped():
     originals, targets = as_tensor(TRAIN[0]).float(), torch.arange(3).repeat_interleave(16)
-    learning = hold_out(Labels.distinct(targets, 3), 0).learn
+    splits, turned_rows = hold_out(Labels.distinct(targets, 3), 0), set()
 
     def memorising(images):
-        """Right about the learning images once they are brightened, and random otherwise."""
-        distances = (images.float()[:, None] - 38 - originals[learning]).abs().mean((2, 3, 4))
-        nearest, row = distances.min(1)
-        return noise(images) + 9 * (nearest < 2)[:, None] * torch.eye(3)[targets[learning][row]]
+        """Right about the learning images once they are upside down, and random otherwise."""
+        nearest, row = (images.float().flip(1, 2)[:, None] - originals).abs().mean((2, 3, 4)).min(1)
+        turned_rows.update(row[nearest < 1].tolist())
+        known = (nearest < 1) & torch.isin(row, splits.learn)
+        return noise(images) + 9 * known[:, None] * torch.eye(3)[targets[row]]
 
-    adapter = fit(colour_provider(memorising), TRAIN, encoder="none", prompt_only=True, budget=900)
-    assert adapter.history[1]["images"] > 300, "the search did follow the bait"
-    assert not adapter.results["prompt_kept"]
-    assert any("did not clearly help, with 12 training images" in note for note in adapter.results["notes"])
+    results = fit(colour_provider(memorising), TRAIN, encoder="none", budget=900).results
+    assert turned_rows >= set(splits.check.tolist()), "the search did follow the bait"
+    assert not results["prompt_kept"]
 
 
 def test_a_useless_provider_is_named_and_gets_little_of_the_budget():

@@ -78,6 +78,11 @@ class Race:
             return zero_shot.readout(scores)
         return Ridge(scores, self._training.labels.take(rows)).cross_validated
 
+    def readable(self, rows: Tensor) -> Tensor:
+        """Those of `rows` that `logits` can read: a regression knows only the classes in the race."""
+        targets = self._training.labels.targets
+        return rows if self._clean.zero_shot else rows[torch.isin(targets[rows], targets[self.rows])]
+
     def price(self, correction: Correction, rows: Tensor) -> int:
         return len(set(rows.tolist()) - self._asked[correction]) if correction else 0
 

@@ -42,7 +42,7 @@ class Search:
         self._race = Race(
             self.training, self.clean, self.splits.learn, self.mapper, self.allowance, self.seed
         )
-        self._checking, self._nothing = self.splits.check[:_MOST_CHECKED], Correction()
+        self._checking, self._nothing = self._race.readable(self.splits.check)[:_MOST_CHECKED], Correction()
 
     def run(self) -> Correction:
         """A correction that images which had no part in choosing it have confirmed, or an empty one."""
@@ -79,7 +79,7 @@ class Search:
         judge, logits = self.training.judge.on(rows), self._adapter_logits(correction, rows)
         if judge.prefers(logits, self._adapter_logits(self._nothing, rows), risk=LIKELY):
             self._limit_race(self.allowance.images)
-        # Only the whole correction is confirmed, so each later step must show here that it earns its place.
+        # Only the whole correction is confirmed, so a later step must show its worth here.
         return judge.prefers(
             logits, self._adapter_logits(incumbent, rows), risk=LIKELY if incumbent else EVEN
         )
