@@ -75,27 +75,36 @@ def _soft_inset(shot: Shot) -> np.ndarray:
 
 FAULTS: dict[str, Callable[[Shot], np.ndarray]] = {
     # Framing
+    "cluttered": lambda shot: shot.placed(shot.another(), 116, 8, 100),
     "inset": _soft_inset,
     "distant": lambda shot: shot.placed(_bench() + shot.noise(0.01), 130, 40, 64),
     "wandering": lambda shot: shot.placed(_bench(), *shot.random.integers(SIZE - 64, size=2), 64),
+    "upside-down": lambda shot: np.rot90(shot.image, 2),
     "sideways": lambda shot: np.rot90(shot.image),
     "tilted": lambda shot: shot.through(lambda it: it.rotate(35, Image.Resampling.BICUBIC)),
     "stamped": lambda shot: shot.through(_stamped),
     # Light and colour
+    "dark": lambda shot: shot.image / 20 + shot.noise(0.7 / 255),
     "fog": lambda shot: 0.72 + 0.12 * shot.image + shot.noise(0.003),
     "blue-cast": lambda shot: shot.image * [0.25, 0.6, 1.0],
     "crushed": lambda shot: shot.image**4,
     "vignette": lambda shot: shot.image * np.exp(-11 * ((_DOWN - 0.4) ** 2 + (_ACROSS - 0.35) ** 2)),
     "flicker": lambda shot: shot.image * np.exp(shot.random.uniform(-3.5, 0)),
     "bgr": lambda shot: shot.image[..., ::-1],
-    "inverted": lambda shot: 1 - shot.image,
+    "negative": lambda shot: 1 - shot.image,
     # The sensor and the lens
     "grain": lambda shot: shot.image + shot.noise(0.16),
     "specks": _specks,
+    "striped": lambda shot: (64 + 63 * _wave(shot, SIZE / 4.3, 0)) / 255 + shot.image / 2,
     "moire": lambda shot: 0.2 + 0.6 * shot.image + 0.12 * (_wave(shot, 17.3, 24.6) + _wave(shot, 0, 9.4)),
     "scan-lines": lambda shot: 0.2 + 0.6 * shot.image + shot.random.normal(0, 0.15, (SIZE, 1, 1)),
     "defocus": lambda shot: shot.through(lambda it: it.filter(ImageFilter.GaussianBlur(3))),
     "compressed": lambda shot: shot.through(_compressed),
+    # The proposals were never tried on these while they were being written.
+    "glare": lambda shot: 1 - (1 - shot.image) * (0.08 + 0.8 * _ACROSS**2),
+    "shaken": lambda shot: np.mean([np.roll(shot.image, pixels, 1) for pixels in range(-7, 8)], 0),
+    "fence": lambda shot: np.where((_DOWN + _ACROSS) * 9 % 1 < 0.3, 0.1, shot.image),
+    "hue-shift": lambda shot: np.roll(shot.image, 1, 2),
 }
 
 

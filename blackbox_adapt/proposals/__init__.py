@@ -55,8 +55,10 @@ class Proposer:
         for diagnose in _OF_THE_SENSOR:
             if step := diagnose(cleaned.images):
                 cleaned = cleaned.after(step)
-        starts = [*(cleaned.after(step) for step in _framings(cleaned)), cleaned]
-        found = [_repaired(start).correction for start in starts]
+        framings = _framings(cleaned)
+        backed = [cleaned.after(step) for step in framings if cleaned.gain(step) > _HELPFUL]
+        others = [cleaned.after(step) for step in framings if cleaned.gain(step) <= _HELPFUL]
+        found = [_repaired(start).correction for start in (*backed, cleaned, *others)]
         return list({tuple(each.describe()): each for each in found if each}.values())
 
     @torch.no_grad()

@@ -76,7 +76,9 @@ class Race:
         scores = self._scores(correction, rows) if correction else self._clean.scores[rows]
         if zero_shot:
             return zero_shot.readout(scores)
-        return Ridge(scores, self._training.labels.take(rows)).cross_validated
+        logits = Ridge(scores, self._training.labels.take(rows)).cross_validated
+        # So few images say little about its temperature, which would otherwise decide the margin.
+        return logits / (logits.std() + 1e-6)
 
     def readable(self, rows: Tensor) -> Tensor:
         """Those of `rows` that `logits` can read: a regression knows only the classes in the race."""

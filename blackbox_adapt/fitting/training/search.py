@@ -61,7 +61,7 @@ class Search:
         if repair := race.favourite(proposer.repairs()):
             if self._helps(repair, best):
                 best = base = repair
-            elif not race.beats(best, repair, race.rows, LIKELY):
+            elif not race.price(repair, race.rows) and not race.beats(best, repair, race.rows, LIKELY):
                 # One fault may hide the gain from repairing another.
                 base = repair
         for _ in range(_GUESSES):
@@ -85,7 +85,9 @@ class Search:
         )
 
     def _limit_race(self, images: int) -> None:
-        self._race.limit = min(images, self.allowance.images) - len(self._checking)
+        """Leave enough to take a winner through the rest of the race's images, and to confirm it."""
+        race = self._race
+        race.limit = min(images, self.allowance.images) - len(race.rows) // 2 - len(self._checking)
 
     def _confirmed(self, correction: Correction) -> bool:
         race, contenders = self._race, (correction, self._nothing)
