@@ -39,15 +39,17 @@ def needed_encoder(candidate: Candidate) -> Encoder:
 def summarise(candidate: Candidate, method: str, plan: Plan, images_used: int) -> FitResults:
     """The results that need no test image."""
     notes = list(candidate.notes)
+    # Only a fit with a provider looks for a correction.
+    uncorrected = not candidate.training.correction
     if candidate.scored and not candidate.classifier.readout.score_weight.any():
         notes.append(
-            "The provider adds nothing to the local encoder, so this adapter does not call it. "
-            "--provider none gives the same without sending an image."
+            "The provider adds nothing to the local encoder, so this adapter does not call it."
+            + " --provider none gives the same without sending an image." * uncorrected
         )
     elif candidate.provider_adds is False:
         notes.append(
-            "On the training images the provider adds nothing measurable to the local encoder. "
-            "--provider none makes an adapter that calls nothing."
+            "On the training images the provider adds nothing measurable to the local encoder."
+            + " --provider none makes an adapter that calls nothing." * uncorrected
         )
     if candidate.moves:
         notes.append(f"What the prompt does: {'; '.join(candidate.moves)}.")

@@ -28,6 +28,8 @@ _OF_THE_SCENE: Sequence[Diagnosis] = (
     framing.tilt,
 )
 _SAMPLE, _SAMPLE_CLASSES = 80, 10
+#: Smaller images have no statistics to speak of.
+_SMALLEST = 8
 #: Gains to the local head, in standard errors.
 _HARMFUL, _HELPFUL, _CLEAR = -1.0, 1.0, 2.5
 #: A head with a lower Brier score has evidently found the subject.
@@ -51,6 +53,8 @@ class Proposer:
     @torch.no_grad()
     def repairs(self) -> list[Correction]:
         """Whole corrections for the faults that the images show, the likeliest first. Often there is none."""
+        if self._pixels.shape[1] < _SMALLEST:
+            return []
         cleaned = self._critic(Correction())
         for diagnose in _OF_THE_SENSOR:
             if step := diagnose(cleaned.images):
@@ -62,13 +66,14 @@ class Proposer:
         return list({tuple(each.describe()): each for each in found if each}.values())
 
     @torch.no_grad()
-    def guesses(self, correction: Correction) -> list[Correction]:
-        """`correction` and one more step, for each step that might help, the likeliest first."""
+    def guesses(self, correction: Correction) -> tuple[list[Correction], Correction | None]:
+        """`correction` with each step that might help, the likeliest first, and the local head's favourite."""
         critic = self._critic(correction)
         visible = critic.ranked(guesses.recolourings(critic.images) + framing.blinkers(critic.images))
         helpful = [step for step in visible if critic.gain(step) > _HELPFUL]
         harmless = [step for step in visible if _HARMFUL < critic.gain(step) <= _HELPFUL]
-        return [correction.then(step) for step in helpful + guesses.viewpoints() + harmless]
+        found = [correction.then(step) for step in helpful + guesses.viewpoints() + harmless]
+        return found, found[0] if helpful else None
 
     def _critic(self, correction: Correction) -> Critic:
         return Critic(to_float(correction(self._pixels)), self._labels, self._glance, correction)

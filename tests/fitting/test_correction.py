@@ -19,7 +19,9 @@ def photographs(per_class, seed, fault, clutter=2.0):
     random = torch.Generator().manual_seed(seed)
     targets = torch.arange(3).repeat_interleave(per_class)
     scenes = F.interpolate(torch.randn(len(targets), 1, 5, 5, generator=random), size=SIZE, mode="bicubic")
-    levels = (128 + 25 * (SHAPES[targets] + clutter * scenes[:, 0])).clamp(0, 255)[..., None].expand(-1, -1, -1, 3)
+    levels = (
+        (128 + 25 * (SHAPES[targets] + clutter * scenes[:, 0])).clamp(0, 255)[..., None].expand(-1, -1, -1, 3)
+    )
     return [fault(image).round().astype(np.uint8) for image in levels.numpy()], [CLASSES[k] for k in targets]
 
 
@@ -48,7 +50,7 @@ def test_two_faults_are_undone_and_the_correction_survives_saving_and_export(tmp
     adapter = fit(colour_provider(matching), train, test=test, encoder="none", budget=700, out=tmp_path / "a")
     results = adapter.results
     assert "levels" in results["moves"][0] and "turn 90 degrees clockwise" in results["moves"]
-    assert results["parts"]["readout"]["test"] < 0.6 < 0.8 < results["parts"]["prompt"]["test"]
+    assert results["zero_shot_accuracy"] < 0.6 < 0.8 < results["parts"]["prompt"]["test"]
     assert "turn 90 degrees clockwise" in (tmp_path / "a/report.html").read_text()
     loaded = Adapter.load(tmp_path / "a", colour_provider(matching))
     assert loaded.evaluate(test)["accuracy"] == results["accuracy"]
@@ -89,7 +91,10 @@ def test_little_is_spent_where_nothing_can_be_gained(provider):
 
 
 def test_noise_seldom_gets_a_repair_kept_even_where_the_fault_is_real():
-    fits = (fit(colour_provider(noise), photographs(12, seed, dark), encoder="none", seed=seed) for seed in range(20))
+    fits = (
+        fit(colour_provider(noise), photographs(12, seed, dark), encoder="none", seed=seed)
+        for seed in range(20)
+    )
     assert sum(each.results["prompt_kept"] for each in fits) <= 1
 
 
@@ -97,7 +102,9 @@ def test_noise_seldom_gets_a_repair_kept_even_where_the_fault_is_real():
 def test_an_interrupted_search_pays_for_nothing_twice(answered, tmp_path):
     def run(function, out):
         provider = colour_provider(function, host="127.0.0.1", max_batch=1, max_concurrency=1)
-        return fit(provider, photographs(16, 0, dark_and_sideways), encoder="none", budget=700, out=tmp_path / out)
+        return fit(
+            provider, photographs(16, 0, dark_and_sideways), encoder="none", budget=700, out=tmp_path / out
+        )
 
     def fragile(images):
         if next(calls) >= answered:

@@ -68,16 +68,16 @@ def test_a_fault_is_named_and_undone_without_an_encoder(fault, words):
 
 
 def test_sound_photographs_need_no_repair():
-    assert not proposer(eight_bit(photographs())).repairs()
+    assert [each.describe() for each in proposer(eight_bit(photographs())).repairs()] == []
 
 
-@pytest.mark.parametrize("size", [1, 2, 5, 16])
+@pytest.mark.parametrize("size", [1, 8])
 @pytest.mark.parametrize("spread", [0, 1, 255])
 def test_tiny_flat_and_random_images_give_usable_proposals(size, spread):
     random = torch.Generator().manual_seed(0)
     pixels = torch.randint(spread + 1, (COUNT, size, size, 3), generator=random).to(torch.uint8)
     proposing = proposer(pixels)
-    for correction in proposing.repairs() + proposing.guesses(Correction()):
+    for correction in proposing.repairs() + proposing.guesses(Correction())[0]:
         assert correction.render(to_float(pixels)).isfinite().all(), correction.describe()
 
 
@@ -86,6 +86,8 @@ def test_the_encoder_finds_a_subject_that_no_statistic_shows():
     images[:, :3, 5:] += 0.15 * (-1.0) ** np.arange(40)[:, None, None, None]
     smooth = F.interpolate(torch.from_numpy(images).permute(0, 3, 1, 2), size=32, mode="bicubic")
     pixels = eight_bit(smooth.permute(0, 2, 3, 1).numpy())
-    (crop, *_), *_ = (each.steps for each in proposer(pixels, lambda seen: seen.float().mean((1, 2))).repairs())
+    (crop, *_), *_ = (
+        each.steps for each in proposer(pixels, lambda seen: seen.float().mean((1, 2))).repairs()
+    )
     top, left, bottom, right = crop.values.tolist()
     assert top < 0.2 < bottom < 0.65 and 0.35 < left < 0.8 < right

@@ -54,17 +54,25 @@ class Race:
                 best = runner
         return best
 
-    def winner(self, runners: Sequence[Correction], incumbent: Correction) -> Correction | None:
-        """The best of `runners`, if the provider clearly does better with it than with `incumbent`."""
+    def finalists(
+        self, runners: Sequence[Correction], incumbent: Correction, seeded: Correction | None
+    ) -> list[Correction]:
+        """Those with which the provider clearly does better than with `incumbent`.
+
+        The runner that is `seeded` has the local head's support, so it need only stay ahead.
+        """
         for number, (images, places, risk) in enumerate(_HEATS):
             rows = self.rows[: max(images, _SHOTS_TO_REGRESS * self._together)]
             field = self._affordable([incumbent, *runners], rows)[1:]
             judge = self._judge(rows)
-            ahead = [runner for runner in field if self.beats(runner, incumbent, rows, risk)]
-            runners = sorted(ahead, key=lambda each: -judge.margin(self.logits(each, rows)))[:places]
+            ahead = [
+                each for each in field if self.beats(each, incumbent, rows, EVEN if each is seeded else risk)
+            ]
+            ahead.sort(key=lambda each: -judge.margin(self.logits(each, rows)))
+            runners = [each for place, each in enumerate(ahead) if place < places or each is seeded]
             if not runners or (number and self.beats(runners[0], incumbent, rows, BEYOND_SEARCH)):
                 break
-        return runners[0] if runners else None
+        return list(runners)
 
     def beats(self, runner: Correction, incumbent: Correction, rows: Tensor, risk: float) -> bool:
         after, before = self.logits(runner, rows), self.logits(incumbent, rows)

@@ -65,20 +65,26 @@ class Search:
                 # One fault may hide the gain from repairing another.
                 base = repair
         for _ in range(_GUESSES):
-            winner = race.winner(proposer.guesses(base), base)
-            if not winner or not self._helps(winner, best):
+            guesses, seeded = proposer.guesses(base)
+            winner = None
+            for finalist in race.finalists(guesses, base, seeded):
+                if self._helps(finalist, best, rival=winner):
+                    winner = finalist
+            if winner is None:
                 break
             best = base = winner
         return best
 
-    def _helps(self, correction: Correction, incumbent: Correction) -> bool:
+    def _helps(self, correction: Correction, incumbent: Correction, rival: Correction | None = None) -> bool:
         """Whether the whole adapter does better on the race's images. A likely gain frees the allowance."""
         rows = self._race.rows
-        if self._race.price(correction, rows) + len(self._checking) > self.allowance.left:
+        if self.allowance.used + self._race.price(correction, rows) > self._limit:
             return False
         judge, logits = self.training.judge.on(rows), self._adapter_logits(correction, rows)
         if judge.prefers(logits, self._adapter_logits(self._nothing, rows), risk=LIKELY):
             self._limit_race(self.allowance.images)
+        if rival and judge.loss(self._adapter_logits(rival, rows)) <= judge.loss(logits):
+            return False
         # Only the whole correction is confirmed, so a later step must show its worth here.
         return judge.prefers(
             logits, self._adapter_logits(incumbent, rows), risk=LIKELY if incumbent else EVEN
@@ -86,8 +92,8 @@ class Search:
 
     def _limit_race(self, images: int) -> None:
         """Leave enough to take a winner through the rest of the race's images, and to confirm it."""
-        race = self._race
-        race.limit = min(images, self.allowance.images) - len(race.rows) // 2 - len(self._checking)
+        self._limit = min(images, self.allowance.images) - len(self._checking)
+        self._race.limit = self._limit - len(self._race.rows) // 2
 
     def _confirmed(self, correction: Correction) -> bool:
         race, contenders = self._race, (correction, self._nothing)
