@@ -67,7 +67,7 @@ class Proposer:
 
     @torch.no_grad()
     def guesses(self, correction: Correction) -> tuple[list[Correction], Correction | None]:
-        """`correction` with each step that might help, the likeliest first, and the local head's favourite."""
+        """`correction` with each step that might help, likeliest first, and the local head's favourite."""
         critic = self._critic(correction)
         visible = critic.ranked(guesses.recolourings(critic.images) + framing.blinkers(critic.images))
         helpful = [step for step in visible if critic.gain(step) > _HELPFUL]

@@ -10,12 +10,13 @@ from torch import Tensor
 
 from ...core.scores import Replies, join
 from ...corrections import Correction
+from ...readouts.labels import rank_in_class
 from ...readouts.ridge import Ridge
 from ..candidate import ScoredPass, TrainingSet
 from ..judge import BEYOND_SEARCH, CLEAR, EVEN, LIKELY, Judge
 from ..randomness import generator
 from ..readers import LabelMapper
-from ..splits import rank_in_class, spread
+from ..splits import spread
 from ..stages.base import Allowance
 
 #: For each heat: the images, the runners that go on, and the evidence against the incumbent that they need.
