@@ -100,7 +100,7 @@ class Mask(Step):
 
     def forward(self, images: Tensor) -> Tensor:
         shown = images * self.values
-        mean = shown.sum((2, 3), keepdim=True) / self.values.sum()
+        mean = shown.sum((2, 3), keepdim=True) / self.values.sum().clamp(min=1)
         filling = (blur(shown, 0.012) + 0.02 * mean) / (blur(self.values, 0.012) + 0.02)
         return shown + (1 - self.values) * filling
 

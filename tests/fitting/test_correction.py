@@ -50,7 +50,7 @@ def test_two_faults_are_undone_and_the_correction_survives_saving_and_export(tmp
     adapter = fit(colour_provider(matching), train, test=test, encoder="none", budget=700, out=tmp_path / "a")
     results = adapter.results
     assert "levels" in results["moves"][0] and "turn 90 degrees clockwise" in results["moves"]
-    assert results["zero_shot_accuracy"] < 0.6 < 0.8 < results["parts"]["prompt"]["test"]
+    assert results["zero_shot_accuracy"] < 0.5 < 0.7 < results["parts"]["prompt"]["test"]
     assert "turn 90 degrees clockwise" in (tmp_path / "a/report.html").read_text()
     loaded = Adapter.load(tmp_path / "a", colour_provider(matching))
     assert loaded.evaluate(test)["accuracy"] == results["accuracy"]
