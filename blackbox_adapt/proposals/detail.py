@@ -17,11 +17,12 @@ _BAND = 60
 
 
 def specks(images: Tensor) -> Step | None:
-    """Pixels far from their neighbours, while most pixels are close to theirs."""
+    """Pixels far from their neighbours, in all parts of the image: fine detail has its places."""
     images = images[:8]
-    distance = (images - local_median(images)).abs().flatten(1)
+    distance = (images - local_median(images)).abs()
     far = max(float(images.std()), 8 * float(distance.median()), 0.02)
-    return Despeckle(far / 2) if (distance > far).float().mean(1).median() > 0.008 else None
+    shares = F.adaptive_avg_pool2d((distance > far).float().mean(1), 4)
+    return Despeckle(far / 2) if shares.quantile(0.2) > 0.004 else None
 
 
 def bands(images: Tensor) -> Step | None:
