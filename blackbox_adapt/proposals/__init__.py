@@ -72,7 +72,7 @@ class Proposer:
         visible = critic.ranked(guesses.recolourings(critic.images) + framing.blinkers(critic.images))
         helpful = [step for step in visible if critic.gain(step) > _HELPFUL]
         harmless = [step for step in visible if _HARMFUL < critic.gain(step) <= _HELPFUL]
-        found = [correction.then(step) for step in helpful + guesses.viewpoints() + harmless]
+        found = [guesses.extended(correction, step) for step in helpful + guesses.viewpoints() + harmless]
         return found, found[0] if helpful else None
 
     def _critic(self, correction: Correction) -> Critic:

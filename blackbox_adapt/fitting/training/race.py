@@ -10,17 +10,20 @@ from torch import Tensor
 
 from ...core.scores import Replies, join
 from ...corrections import Correction
+from ...proposals.guesses import combined
 from ...readouts.labels import rank_in_class
 from ...readouts.ridge import Ridge
 from ..candidate import ScoredPass, TrainingSet
-from ..judge import BEYOND_SEARCH, CLEAR, EVEN, LIKELY, Judge
+from ..judge import CLEAR, EVEN, LIKELY, Judge
 from ..randomness import generator
 from ..readers import LabelMapper
 from ..splits import spread
 from ..stages.base import Allowance
 
 #: For each heat: the images, the runners that go on, and the evidence against the incumbent that they need.
-_HEATS = ((10, 3, EVEN), (24, 2, LIKELY), (48, 1, CLEAR))
+_HEATS = ((10, 5, EVEN), (24, 3, LIKELY))
+#: The images of the final, which judges the whole adapter.
+_FINAL = 48
 #: Labels that are not the classes are read by a regression, which needs this many images of each class.
 _SHOTS_TO_REGRESS = 4
 
@@ -40,7 +43,7 @@ class Race:
         self._training, self._clean, self._mapper, self._allowance = training, clean, mapper, allowance
         self._together = 1 if clean.zero_shot else _SHOTS_TO_REGRESS
         #: The images that it may use, in the order in which it does.
-        self.rows = self._running_order(rows, generator(seed, "race"))[: _HEATS[-1][0]]
+        self.rows = self._running_order(rows, generator(seed, "race"))[:_FINAL]
         #: No heat starts that would take the allowance's use past this.
         self.limit = allowance.images
         self._asked: dict[Correction, set[int]] = defaultdict(set)
@@ -48,7 +51,7 @@ class Race:
 
     def favourite(self, runners: Sequence[Correction]) -> Correction | None:
         """The first of `runners`, unless the provider prefers a later one."""
-        rows = self.rows[: _HEATS[1][0]]
+        rows = self.rows[: _HEATS[-1][0]]
         best = None
         for runner in self._affordable(runners, rows):
             if best is None or self.beats(runner, best, rows, LIKELY):
@@ -58,11 +61,11 @@ class Race:
     def finalists(
         self, runners: Sequence[Correction], incumbent: Correction, seeded: Correction | None
     ) -> list[Correction]:
-        """Those with which the provider clearly does better than with `incumbent`.
+        """The runner that does most for the provider, after the union of all that clearly do something.
 
         The runner that is `seeded` has the local head's support, so it need only stay ahead.
         """
-        for number, (images, places, risk) in enumerate(_HEATS):
+        for images, places, risk in _HEATS:
             rows = self.rows[: max(images, _SHOTS_TO_REGRESS * self._together)]
             field = self._affordable([incumbent, *runners], rows)[1:]
             judge = self._judge(rows)
@@ -71,9 +74,9 @@ class Race:
             ]
             ahead.sort(key=lambda each: -judge.margin(self.logits(each, rows)))
             runners = [each for place, each in enumerate(ahead) if place < places or each is seeded]
-            if not runners or (number and self.beats(runners[0], incumbent, rows, BEYOND_SEARCH)):
-                break
-        return list(runners)
+        union = combined(incumbent, [each for each in runners if self.beats(each, incumbent, rows, CLEAR)])
+        singles = [each for place, each in enumerate(runners) if place == 0 or each is seeded]
+        return [union, *singles] if len(union.steps) > len(incumbent.steps) + 1 else singles
 
     def beats(self, runner: Correction, incumbent: Correction, rows: Tensor, risk: float) -> bool:
         after, before = self.logits(runner, rows), self.logits(incumbent, rows)

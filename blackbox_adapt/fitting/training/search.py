@@ -11,7 +11,7 @@ from ...corrections import Correction
 from ...proposals import Proposer
 from ..candidate import ScoredPass, TrainingSet
 from ..classifiers import blended
-from ..judge import CLEAR, EVEN, LIKELY
+from ..judge import CLEAR, LIKELY
 from ..readers import LabelMapper
 from ..splits import Splits
 from ..stages.base import Allowance
@@ -59,36 +59,42 @@ class Search:
         best = base = self._nothing
         self._limit_race(_ON_A_HUNCH)
         if repair := race.favourite(proposer.repairs()):
-            if self._helps(repair, best):
+            if self._final([repair], best):
                 best = base = repair
             elif not race.price(repair, race.rows) and not race.beats(best, repair, race.rows, LIKELY):
                 # One fault may hide the gain from repairing another.
                 base = repair
         for _ in range(_GUESSES):
             guesses, seeded = proposer.guesses(base)
-            winner = None
-            for finalist in race.finalists(guesses, base, seeded):
-                if self._helps(finalist, best, rival=winner):
-                    winner = finalist
-            if winner is None:
+            if not (winner := self._final(race.finalists(guesses, base, seeded), best)):
                 break
             best = base = winner
+            if not self._evident(best, self._nothing):
+                break
         return best
 
-    def _helps(self, correction: Correction, incumbent: Correction, rival: Correction | None = None) -> bool:
-        """Whether the whole adapter does better on the race's images. A likely gain frees the allowance."""
+    def _final(self, finalists: list[Correction], incumbent: Correction) -> Correction | None:
+        """The one with which the whole adapter does best on the race's images, if it beats `incumbent`."""
         rows = self._race.rows
-        if self.allowance.used + self._race.price(correction, rows) > self._limit:
-            return False
-        judge, logits = self.training.judge.on(rows), self._adapter_logits(correction, rows)
-        if judge.prefers(logits, self._adapter_logits(self._nothing, rows), risk=LIKELY):
-            self._limit_race(self.allowance.images)
-        if rival and judge.loss(self._adapter_logits(rival, rows)) <= judge.loss(logits):
-            return False
+        losses = {
+            each: self.training.judge.on(rows).loss(self._adapter_logits(each, rows))
+            for each in (incumbent, *finalists)
+            if self.allowance.used + self._race.price(each, rows) <= self._limit or each is incumbent
+        }
+        winner = min(losses, key=losses.__getitem__)
         # Only the whole correction is confirmed, so a later step must show its worth here.
-        return judge.prefers(
-            logits, self._adapter_logits(incumbent, rows), risk=LIKELY if incumbent else EVEN
-        )
+        if winner is incumbent or (incumbent and not self._evident(winner, incumbent)):
+            return None
+        if self._evident(winner, self._nothing):
+            self._limit_race(self.allowance.images)
+        return winner
+
+    def _evident(self, correction: Correction, incumbent: Correction) -> bool:
+        """Whether the adapter gains clearly, or probably while the provider gains clearly."""
+        rows = self._race.rows
+        risk = LIKELY if self._race.beats(correction, incumbent, rows, CLEAR) else CLEAR
+        after, before = (self._adapter_logits(each, rows) for each in (correction, incumbent))
+        return self.training.judge.on(rows).prefers(after, before, risk=risk)
 
     def _limit_race(self, images: int) -> None:
         """Leave enough to take a winner through the rest of the race's images, and to confirm it."""
