@@ -13,7 +13,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from blackbox_adapt import BbadaptError, fit
 from blackbox_adapt.sklearn import AdapterClassifier
-from tests.toys import SIZE, colour_images, colour_provider, write_folder
+from tests.toys import SIZE, colour_images, colour_logits, colour_provider, write_folder
 
 IMAGES, NAMES = colour_images(6, noise=0.01)
 X = np.stack(IMAGES)
@@ -34,7 +34,13 @@ def test_labels_keep_their_type_and_columns_follow_classes(values):
 
 
 def test_cross_validation_and_a_grid_search_pay_for_each_image_once():
-    provider = colour_provider(name="colours", price=0.01)
+    sent = []
+
+    def recording(images):
+        sent.extend(image.tobytes() for image in images.numpy())
+        return colour_logits(images)
+
+    provider = colour_provider(recording, name="colours", price=0.01)
     model = AdapterClassifier(provider, method="none", encoder="none", max_cost=1)
     assert cross_val_score(model, X, NAMES, cv=3, error_score="raise").tolist() == [1, 1, 1]
     search = GridSearchCV(
@@ -42,8 +48,7 @@ def test_cross_validation_and_a_grid_search_pay_for_each_image_once():
     )
     assert search.fit(IMAGES, NAMES).best_estimator_.adapter_.classes == sorted(set(NAMES))
     assert len(set(search.cv_results_["mean_test_score"])) == 2
-    # Each of the 8 fits and 7 scorings may also check, with three images, that the model is unchanged.
-    assert sum(provider.sent) <= len(X) + 3 * 15
+    assert [sent.count(image.tobytes()) for image in X] == [1] * len(X)
 
 
 def test_pipelines_of_arrays_and_of_data_frames(tmp_path):
