@@ -154,9 +154,12 @@ def _leave_out_of_range(test: Loaded, notes: list[str]) -> None:
 
 def _conflicts(*parts: Loaded) -> list[str]:
     digests = [each for part in parts for each in part.digests]
-    images = dict(zip(digests, (image for part in parts for image in part.pixels), strict=True))
-    items = [item for part in parts for item in part.items]
-    return find_conflicts(items, digests, lambda each: bool((images[each] == images[each][0, 0]).all()))
+
+    def is_blank(wanted: str) -> bool:
+        image = next(part.pixels[part.digests.index(wanted)] for part in parts if wanted in part.digests)
+        return bool((image == image[0, 0]).all())
+
+    return find_conflicts([item for part in parts for item in part.items], digests, is_blank)
 
 
 def _labelled(loaded: Loaded, rows: Sequence[int], classes: Sequence[str]) -> LabelledImages:

@@ -44,5 +44,6 @@ def survey_image(source: Any, size: int, decoding: Decoding, *, exact: bool = Fa
     except Image.DecompressionBombError:
         raise DataError(f"larger than {SIZE_LIMITS}") from None
     except Exception as error:  # damaged files make decoders raise nearly anything
-        cause = getattr(error, "strerror", None) or " ".join(str(error).split()) or type(error).__name__
-        raise DataError(f"cannot be read ({cause})") from error
+        cause = getattr(error, "strerror", None) or " ".join(str(error).split())
+        said = cause and not isinstance(error, LookupError)  # whose text is a bare index or key
+        raise DataError(f"cannot be read ({cause if said else type(error).__name__})") from error
