@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -12,7 +12,6 @@ from ..errors import DataError, UsageError
 from .listing import Deferred, Item, counted, raise_problems, some
 from .pixels import Decoding, Rendered, read_image, survey_image
 from .pixels.arrays import check_scale
-from .pixels.decoding import GROUNDS
 from .pixels.depth import Span, choose_depth, scale_of
 from .pixels.render import Traits, ground_for
 from .pool import map_images
@@ -70,15 +69,18 @@ def load(items: Sequence[Item], size: int, decoding: Decoding) -> Loaded:
     return loaded
 
 
-def load_training(items: Sequence[Item], size: int, problems: list[str]) -> tuple[Loaded, Decoding]:
-    """Each image is first read by itself, and read again if the choice for all of them differs."""
-    loaded, alone = _empty(items, size), Decoding()
+def load_training(
+    items: Sequence[Item], size: int, alone: Decoding, problems: list[str]
+) -> tuple[Loaded, Decoding]:
+    """Each image is first read as `alone` says, and again if the choice for all of them differs."""
+    loaded = _empty(items, size)
     loaded.fill(range(len(items)), lambda source: survey_image(source, size, alone))
     seen = loaded.traits.values()
     hidden = Counter(ground for traits in seen for ground in traits.lost_on or ())
-    decoding = Decoding(
+    decoding = replace(
+        alone,
         depth=choose_depth(traits.span for traits in seen if traits.span),
-        grounds=tuple(sorted(GROUNDS, key=hidden.__getitem__)),
+        grounds=tuple(sorted(alone.grounds, key=hidden.__getitem__)),
     )
     try:
         _check_arrays([traits.span for traits in seen if traits.from_array and traits.span])

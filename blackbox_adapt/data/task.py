@@ -64,9 +64,18 @@ class Task:
         return self.decoding.depth
 
 
-def load_task(data: Any, test: Any = None, *, size: int, shots: int | None = None, seed: int = 0) -> Task:
+def load_task(
+    data: Any,
+    test: Any = None,
+    *,
+    size: int,
+    shots: int | None = None,
+    seed: int = 0,
+    rules: Decoding | None = None,
+) -> Task:
     """Draw `shots` images a class (default: all) and load them with the test images.
 
+    The training images choose the depth, and the order of the grounds, of `rules` (default: the usual).
     Raises one DataError that lists every problem in both.
     """
     if shots is not None and shots < 1:
@@ -79,7 +88,7 @@ def load_task(data: Any, test: Any = None, *, size: int, shots: int | None = Non
     drawn = _draw(pool.items, classes, shots or pool.default_shots, seed, notes)
     to_score = match_test_classes(given, classes, notes, problems)
     check_room(len(drawn) + len(to_score), size, problems)
-    train, decoding = load_training(drawn, size, problems)
+    train, decoding = load_training(drawn, size, rules or Decoding(), problems)
     scored = load(to_score, size, decoding)
     _leave_out_of_range(scored, notes)
     raise_problems(problems + train.problems() + scored.problems() + _conflicts(train, scored))

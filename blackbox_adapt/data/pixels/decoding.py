@@ -5,8 +5,6 @@ from typing import Literal
 
 from .depth import Depth
 
-GROUNDS = (255, 0, 128)
-
 
 @dataclass(frozen=True)
 class Decoding:
@@ -15,7 +13,7 @@ class Decoding:
     #: How samples of more than 8 bits are scaled. Without a range, an image gets the usual one that holds it.
     depth: Depth | None = None
     #: Grey levels to put behind transparency. An image gets the first on which it shows.
-    grounds: tuple[int, ...] = GROUNDS
+    grounds: tuple[int, ...] = (255, 0, 128)
     #: Whether RGB and grey values are converted from their ICC profile to sRGB. CMYK always is.
     convert_profiles: bool = True
     #: Pillow ignores no-data values, and misreads planar and inverted TIFF of more than 8 bits.

@@ -10,7 +10,7 @@ MAX_PIXELS = 175_000_000  # just under where Pillow itself refuses
 MAX_SIDE = 65_535
 MAX_SAMPLE_BYTES = 2 * 2**30
 SIZE_LIMITS = f"the limit of {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE:,} pixels a side"
-_STRIP_PIXELS = 2**21
+_STRIP_PIXELS = 2**20
 
 #: Waits until this many more pixels fit in memory. A decoder calls it once, when it has read the header.
 Reserve = Callable[[int], None]

@@ -40,7 +40,8 @@ def render(raster: Raster, size: int, decoding: Decoding) -> Rendered:
         alpha = None
     transform = to_srgb(raster.profile) if decoding.convert_profiles else None
 
-    rgb = np.empty((*levels.shape[:2], 3), np.uint8)
+    # Levels that were just made from deeper samples are ours to overwrite.
+    rgb = levels if span and levels.shape[2] == 3 else np.empty((*levels.shape[:2], 3), np.uint8)
     for rows in strips(*rgb.shape[:2]):
         strip = levels[rows]
         if raster.premultiplied and alpha is not None:
