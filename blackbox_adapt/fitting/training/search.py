@@ -11,7 +11,7 @@ from ...corrections import Correction
 from ...proposals import Proposer
 from ..candidate import ScoredPass, TrainingSet
 from ..classifiers import blended
-from ..judge import CLEAR, LIKELY
+from ..judge import BEYOND_SEARCH, CLEAR, LIKELY
 from ..readers import LabelMapper
 from ..splits import Splits
 from ..stages.base import Allowance
@@ -65,6 +65,8 @@ class Search:
                 # One fault may hide the gain from repairing another.
                 base = repair
         for _ in range(_GUESSES):
+            if best and self._all_right(best):
+                break
             guesses, seeded = proposer.guesses(base)
             if not (winner := self._final(race.finalists(guesses, base, seeded), best)):
                 break
@@ -96,6 +98,10 @@ class Search:
         after, before = (self._adapter_logits(each, rows) for each in (correction, incumbent))
         return self.training.judge.on(rows).prefers(after, before, risk=risk)
 
+    def _all_right(self, correction: Correction) -> bool:
+        rows = self._race.rows
+        return self._adapter_logits(correction, rows).argmax(1).equal(self.training.labels.targets[rows])
+
     def _limit_race(self, images: int) -> None:
         """Leave enough to take a winner through the rest of the race's images, and to confirm it."""
         self._limit = min(images, self.allowance.images) - len(self._checking)
@@ -106,12 +112,15 @@ class Search:
         rows, checks = torch.cat([race.rows, self._checking]), slice(len(race.rows), None)
         adapter = [self._adapter_logits(each, rows) for each in contenders]
         provider = [race.logits(each, rows)[checks] for each in contenders]
-        checking = self.training.judge.on(self._checking)
-        # Either of two tests, so an idle correction passes at most twice as often as `CLEAR` allows.
-        real = checking.finds_clearer(*provider, risk=CLEAR) or checking.prefers(
-            adapter[0][checks], adapter[1][checks], risk=CLEAR
+        checking, whole = self.training.judge.on(self._checking), self.training.judge.on(rows)
+        after, before = (each[checks] for each in adapter)
+        # Mild faults show in the provider's margin, and a small set needs the race's images to show anything.
+        real = (
+            checking.finds_clearer(*provider, risk=CLEAR)
+            or checking.prefers(after, before, risk=CLEAR)
+            or (checking.prefers(after, before) and whole.prefers(*adapter, risk=BEYOND_SEARCH))
         )
-        return real and self.training.judge.on(rows).prefers(*adapter)
+        return real and whole.prefers(*adapter)
 
     def _adapter_logits(self, correction: Correction, rows: Tensor) -> Tensor:
         """A stand-in for the readout that needs replies for `rows` alone."""
