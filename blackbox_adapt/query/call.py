@@ -40,6 +40,8 @@ class Call:
     rejected: dict[int, str] = field(default_factory=dict)
     #: When the images that were given up on first failed.
     failed_at: dict[int, float] = field(default_factory=dict)
+    #: Whether any was given up on for a reply of the wrong form.
+    misfits: bool = False
     stop: threading.Event = field(default_factory=threading.Event)
     error: BaseException | None = None
     #: The end of the last wait that the user was told about.

@@ -66,6 +66,11 @@ class Guard:
         due = self.active and account == "score" and self._job >= LARGE_JOB and self._owed
         return len(self.reference.usable) if due and self.reference else 0
 
+    @property
+    def resuming(self) -> bool:
+        """Whether a fit is about to go on from replies that its cards have yet to vouch for."""
+        return self._in_fit and self._anchored and bool(self._owed)
+
     def calibrate(self, prober: Prober, examples: Tensor, *, adopt: bool) -> None:
         with self._lock:
             self._in_fit = self._begun = True
@@ -117,6 +122,9 @@ class Guard:
                     self._cache.retire(through=(last := max(stored[p].serial for p in odd)))
                     dropped.update(p for p, entry in stored.items() if entry.serial <= last)
         return dropped
+
+    def note_surprise(self) -> None:
+        self._owed = max(self._owed, 1)
 
     def after(self, prober: Prober, account: Account, stored: Sequence[Row], new: Sequence[Row]) -> None:
         """Now and then, make sure that the model did not change while the `new` replies came."""

@@ -26,7 +26,8 @@ class Health:
         self.slowest = 0.0
         self.last_failure: Failure | None = None
         self.failures_in_a_row = self._refusals = 0
-        self._stalled = False
+        #: Whether requests keep being turned away, and none gets through.
+        self.stalled = False
         self._firsts = self._failed_firsts = 0
         # Enough to find one bad image in the first batch.
         self._repeats = _FIRST_REPEATS + 6 * max_batch
@@ -34,7 +35,7 @@ class Health:
     def note_answer(self, began: float) -> None:
         with self._lock:
             self.answers += 1
-            self.reached, self._stalled, self.failures_in_a_row, self.last_failure = True, False, 0, None
+            self.reached, self.stalled, self.failures_in_a_row, self.last_failure = True, False, 0, None
             self.answer_began, self.answered_at = max(self.answer_began, began), time.monotonic()
             self.slowest = max(self.slowest, self.answered_at - began)
 
@@ -45,12 +46,8 @@ class Health:
             self.reached |= failure.kind is not Kind.UNREACHABLE
             if failure.kind is Kind.REFUSED:
                 self._refusals += images
-            elif failure.kind not in (Kind.THROTTLED, Kind.MEMORY):
+            elif not failure.turned_away and failure.kind is not Kind.MEMORY:
                 self.failures_in_a_row += 1
-
-    def note_stall(self) -> None:
-        """Throttling goes on and nothing gets through."""
-        self._stalled = True
 
     def note_first_attempt(self, images: int, *, unlucky: bool) -> None:
         with self._lock:
@@ -69,8 +66,8 @@ class Health:
     def in_doubt(self) -> bool:
         """Whether to make sure that the service answers at all before sending it more."""
         if not self.answers:
-            return self._stalled or self.failures_in_a_row >= 3 or self._refusals >= _OPENING_REFUSALS
-        return self._stalled or self.failures_in_a_row >= self._unlikely_run(1e-3, least=3)
+            return self.failures_in_a_row >= 3 or self._refusals >= _OPENING_REFUSALS
+        return self.failures_in_a_row >= self._unlikely_run(1e-3, least=3)
 
     @property
     def patience(self) -> int:

@@ -65,7 +65,7 @@ class Lookup:
         if needed and not self._partial:
             bill.require(needed + required)
         # A cap that will be reached anyway is no reason to go without a check.
-        comes_first = required or needed > bill.room >= 2 * DRIFT_CHECKS
+        comes_first = required or guard.resuming or needed > bill.room >= 2 * DRIFT_CHECKS
         prober = channel.prober(bill, self._images, needed=0 if comes_first else needed)
         if guard.before(prober, self._images):
             stored = channel.stored(keys)
@@ -119,6 +119,8 @@ class Lookup:
         except CapReached:
             if not self._partial:
                 raise
+        if call.misfits:
+            self._guard.note_surprise()
         if self._shared:
             note_failed(self._keys[position] for position in call.failed_at)
 

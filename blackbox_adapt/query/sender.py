@@ -5,19 +5,17 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
 
 from torch import Tensor
 
-from ..errors import CapReached, Outage
+from ..errors import CapReached
 from . import retry
-from .call import Call, log
-from .drift import ModelChanged
+from .call import Call
 from .failures import Failure, Kind
 from .form import Misfit
+from .outages import Outages, pause
 from .request import Requester
 from .workers import Workers
 
@@ -53,11 +51,9 @@ class Sender:
         self._threads = max(1, info.max_concurrency)
         # Ctrl-C lands in the main thread, so a reply worth keeping is always awaited in another.
         self._workers = Workers(self._threads) if self._threads > 1 or not self._free else None
-        self._probing, self._preparing = threading.Lock(), threading.Lock()
+        self._outages, self._preparing = Outages(requester), threading.Lock()
         #: Whether the provider's next errands are to distrust what it has stored.
         self.fresh_errands = False
-        #: The image that was answered last.
-        self.known_good: Tensor | None = None
 
     def send(self, call: Call) -> None:
         """Return when every image is delivered or rejected. A failure waits for the requests in flight."""
@@ -86,28 +82,26 @@ class Sender:
                 self._finish(call, _Job(positions))
 
     def _run_errands(self, call: Call) -> None:
+        provider = self._requester.provider
         with self._preparing:
-            while not call.stop.is_set() and (
-                todo := self._requester.provider.errands(fresh=self.fresh_errands)
-            ):
+            while not call.stop.is_set() and (errands := provider.errands(fresh=self.fresh_errands)):
                 self.fresh_errands = False
-                for errand in todo:
-                    if failure := self._insist(
-                        call, partial(self._requester.run, errand, call.bill, call.stop)
-                    ):
-                        raise self._ending(failure)
+                for errand in errands:
+                    attempt = partial(self._requester.run, errand, call.bill, call.stop)
+                    if failure := self._outages.insist(call, attempt):
+                        raise self._outages.ending(failure)
 
     def _finish(self, call: Call, job: _Job) -> None:
         """Attempt the job until it is answered, or is split or given up on."""
         while True:
             if self._health.in_doubt:
-                self._require_service(call, lambda: self._health.in_doubt)
-            if (failure := self._attempt(call, job)) is None:
+                self._outages.require_service(call, lambda: self._health.in_doubt)
+            if (failure := self._outages.in_turn(call, partial(self._attempt, call, job))) is None:
                 return
             if not (failure.may_pass and self._worth_repeating(call, job, failure)):
                 break
-            # An outage is waited out by one thread, in `_require_service`, so these waits stay short.
-            self._pause(call, min(max(job.failures, job.in_silence), 2), failure)
+            # The long waits of an outage are left to `Outages`.
+            pause(call, min(max(job.failures, job.in_silence), 2), failure)
         if len(job.positions) == 1 or not self._may_repeat(job, failure):
             self._give_up(call, job, failure)
         else:
@@ -119,21 +113,23 @@ class Sender:
         if failure.kind is Kind.MEMORY:
             self._max_batch = min(self._max_batch, half)
         elif failure.may_pass:
-            self._pause(call, 1, failure)
-        waiting = list(positions)
+            pause(call, 1, failure)
+        waiting, parts = list(positions), []
         while waiting and not call.stop.is_set():
             size = self._max_batch if failure.kind is Kind.MEMORY else 1
-            part, waiting = waiting[:size], waiting[size:]
-            self._finish(call, replace(job, positions=part, turned_away=0))
-        if failure.kind in (Kind.FAILED, Kind.THROTTLED) and call.rejected.keys().isdisjoint(positions):
+            parts.append(replace(job, positions=waiting[:size], turned_away=0, in_silence=0))
+            self._finish(call, parts[-1])
+            del waiting[:size]
+        throttled_whole = failure.kind is Kind.THROTTLED and parts and not parts[0].turned_away
+        if (failure.kind is Kind.FAILED or throttled_whole) and call.rejected.keys().isdisjoint(positions):
             # No image was at fault, so the batch was more than the service takes.
             self._max_batch = min(self._max_batch, half)
 
     def _worth_repeating(self, call: Call, job: _Job, failure: Failure) -> bool:
         backoff, alone = retry.BACKOFF, len(job.positions) == 1
         if failure.turned_away:
-            splits = not alone and failure.kind is Kind.THROTTLED
-            return job.turned_away < (backoff.attempts // 2 if splits else 3 * backoff.attempts)
+            silent_for_long = job.in_silence >= (backoff.attempts if alone else _STALLED)
+            return job.turned_away < 3 * backoff.attempts and not silent_for_long
         if job.positions[0] in call.failed_before or (self._free and failure.kind is Kind.GARBLED):
             return False
         attempts = self._health.patience if alone else backoff.attempts_to_split
@@ -143,12 +139,12 @@ class Sender:
         return self._free or failure.turned_away or self._health.take_repeats(len(job.positions))
 
     def _give_up(self, call: Call, job: _Job, failure: Failure) -> None:
-        attempts = job.failures + job.turned_away
-        reason = (
-            f"{failure.reason} (after {attempts} attempts)." if failure.may_pass and attempts > 1 else None
-        )
+        attempts, reason = job.failures + job.turned_away, failure.message
+        if failure.may_pass and attempts > 1:
+            reason = f"{failure.reason} (after {attempts} attempts)."
+        call.misfits |= failure.error is Misfit
         for position in job.positions:
-            call.rejected[position], call.failed_at[position] = reason or failure.message, job.first_failed_at
+            call.rejected[position], call.failed_at[position] = reason, job.first_failed_at
 
     def _attempt(self, call: Call, job: _Job) -> Failure | None:
         """Send the job once, leaving in it the images that failed, except those that were refused."""
@@ -157,7 +153,7 @@ class Sender:
         outcome = self._requester.send(images, call.bill, call.stop)
         if outcome.answered:
             call.deliver([positions[place] for place in outcome.answered], outcome.replies, outcome.version)
-            self.known_good = images[outcome.answered[-1]][None].clone()
+            self._outages.known_good = images[outcome.answered[-1]][None].clone()
         failed = {positions[place]: failure for place, failure in outcome.failed.items()}
         call.rejected |= {p: failure.message for p, failure in failed.items() if failure.kind is Kind.REFUSED}
         job.positions = [p for p, failure in failed.items() if failure.kind is not Kind.REFUSED]
@@ -171,83 +167,24 @@ class Sender:
 
     def _count(self, job: _Job, failure: Failure) -> None:
         health = self._health
-        if failure.kind is Kind.FATAL or (
-            not health.reached and health.failures_in_a_row >= retry.BACKOFF.attempts_to_connect
-        ):
-            raise self._ending(failure)
         if failure.turned_away:
             job.turned_away += 1
             job.in_silence = 1 if health.answered_at > job.last_failed_at else job.in_silence + 1
-            if job.in_silence >= _STALLED:
-                health.note_stall()
+            health.stalled |= job.in_silence >= _STALLED and len(job.positions) == 1
         else:
             job.failures += 1
+            health.stalled = False
+        unreachable = not health.reached and job.turned_away >= retry.BACKOFF.attempts_to_connect
+        if failure.kind is Kind.FATAL or unreachable:
+            raise self._outages.ending(failure)
         job.last_failed_at = time.monotonic()
         job.first_failed_at = min(job.first_failed_at, job.last_failed_at)
 
     def _blame_images(self, call: Call) -> None:
         """An image is only to blame if the service answered another after it had failed."""
+        latest = max(call.failed_at.values())
         with self._requester.slots.held(call.stop):
             try:
-                self._require_service(call, lambda: self._health.answer_began < max(call.failed_at.values()))
+                self._outages.require_service(call, lambda: self._health.answer_began < latest)
             except CapReached:
                 return  # The images keep their errors, which is all that can be said.
-
-    def _require_service(self, call: Call, in_doubt: Callable[[], bool]) -> None:
-        """Return once a control image is answered, or end the run. Other threads wait here meanwhile."""
-
-        def attempt(image: Tensor) -> Failure | None:
-            if not in_doubt():
-                return None
-            failure = self._requester.send(image, call.bill, call.stop).failed.get(0)
-            self._health.take_repeats(int(not (failure and failure.turned_away)), always=True)
-            return failure
-
-        with self._probing:
-            # That failure is about one of the user's images, so it says more than a control's.
-            earlier, failure = self._health.last_failure, None
-            for image in [self.known_good] if self.known_good is not None else call.controls():
-                if (failure := self._insist(call, partial(attempt, image))) is None or failure.may_pass:
-                    break
-            if failure:
-                call.stop.set()
-                raise self._ending(earlier if earlier and earlier.kind is failure.kind else failure)
-
-    def _insist(self, call: Call, attempt: Callable[[], Failure | None]) -> Failure | None:
-        """Repeat `attempt` through an outage, and return its last failure if that does not end."""
-        backoff, began = retry.BACKOFF, time.monotonic()
-        for attempts in count(1):
-            if (failure := attempt()) is None or not failure.may_pass:
-                return failure
-            most = backoff.attempts if self._health.reached else backoff.attempts_to_connect
-            if attempts >= (backoff.attempts_to_read if failure.kind is Kind.GARBLED else most):
-                break
-            if failure.retry_after is None and time.monotonic() - began > backoff.longest_outage:
-                break
-            self._pause(call, attempts, failure)
-        return failure
-
-    def _pause(self, call: Call, failures: int, failure: Failure) -> None:
-        backoff = retry.BACKOFF
-        if (failure.retry_after or 0) > backoff.longest_retry_after:
-            raise Outage(
-                f"The provider asks for a wait of {failure.retry_after:,.0f} s ({failure.reason}). "
-                "Run the same command again after that."
-            )
-        seconds, now = backoff.delay(failures, failure.retry_after), time.monotonic()
-        if seconds >= backoff.announced and now > call.announced_until:
-            call.announced_until = now + seconds - backoff.first
-            log.warning("Waiting %.0f s before trying again. %s.", seconds, failure.reason)
-        call.stop.wait(seconds)
-
-    def _ending(self, failure: Failure) -> Exception:
-        if failure.error is Misfit:
-            return ModelChanged(failure.reason[0].lower() + failure.reason[1:])
-        if failure.kind is Kind.UNREACHABLE and not self._health.reached:
-            return Outage(f"The provider cannot be reached: {failure.reason}. Check its address.")
-        if failure.may_pass and failure.kind is not Kind.GARBLED:
-            return Outage(
-                f"The provider still fails after many attempts: {failure.reason}. "
-                "Replies so far are kept; run the same command again when it is back."
-            )
-        return failure.error(failure.message)

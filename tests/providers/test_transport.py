@@ -10,7 +10,7 @@ import torch
 from bbadapt_providers import transport
 
 from blackbox_adapt import ProviderError, TransientError, load_provider
-from blackbox_adapt.errors import UsageError
+from blackbox_adapt.errors import Unreachable, UsageError
 from tests import servers
 from tests.servers import KEY, CannedServer, Faults, PlainServer, Response
 from tests.servers.fixtures import loopback_only  # noqa: F401
@@ -70,6 +70,45 @@ def test_a_stall_times_out(server):
     error = failure(connect(server, timeout="0.1"))
     assert isinstance(error, TransientError)
     assert "timeout" in str(error)
+
+
+def test_trickled_headers_time_out(server):
+    server.answer = lambda request: Response(b"", trickle=0.02)
+    error = failure(connect(server, timeout="0.2"))
+    assert isinstance(error, TransientError)
+    assert "timeout" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"retry-after": "0.25"}, 0.25),
+        ({"retry-after-ms": "1500", "retry-after": "2"}, 1.5),
+        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        ({"retry-after-ms": "nan", "retry-after": "-3"}, None),
+        ({"retry-after": "soon"}, None),
+    ],
+)
+def test_every_way_of_asking_for_a_wait_is_read(headers, seconds):
+    with CannedServer(Response({}, 429, headers)) as server:
+        assert failure(connect(server)).retry_after == seconds
+
+
+def test_only_a_connection_that_was_never_made_is_unreachable():
+    with CannedServer(Response(b"upstream connect error: Connection refused", 503)) as server:
+        provider = connect(server)
+        assert not isinstance(failure(provider), Unreachable)
+    assert isinstance(failure(connect(server)), Unreachable)
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [("blurred", None), ("Model is deploying, try again", 503), ({"code": 429}, 429), ("TIMEOUT", 503)],
+)
+def test_an_error_found_by_error_path_may_be_transient(error, status):
+    with CannedServer({"error": error}) as server:
+        (reply,) = connect(server, error_path="error").predict(IMAGE).scores
+    assert (isinstance(reply, TransientError), reply.status) == (status is not None, status)
 
 
 def test_redirects_are_not_followed(server):

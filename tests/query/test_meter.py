@@ -50,6 +50,18 @@ def test_a_resume_at_another_price_keeps_what_was_spent(tmp_path):
     assert Meter(price=1, max_cost=10, path=path).room("learn") == 3
 
 
+def test_images_that_were_turned_away_are_counted_and_cost_nothing(tmp_path):
+    meter = Meter(price=0.1, budget=4, max_cost=0.4, path=tmp_path / "spent.json")
+    meter.refund(meter.charge("learn", 4), 3)
+    other = Meter(price=0.1, budget=4, max_cost=0.4, path=tmp_path / "spent.json")
+    assert (other.sent("learn"), other.turned_away("learn"), other.room("learn"), other.cost) == (
+        4,
+        3,
+        3,
+        0.1,
+    )
+
+
 def test_threads_and_meters_that_share_a_file_share_the_cap(tmp_path):
     meters = [Meter(price=1, budget=100, path=tmp_path / "spent.json") for _ in range(2)]
 

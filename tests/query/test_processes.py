@@ -13,7 +13,8 @@ from contextlib import closing
 import pytest
 import torch
 
-from blackbox_adapt.query.layer import QueryLayer
+from blackbox_adapt.query import call
+from blackbox_adapt.query.layer import DRIFT_CHECKS, QueryLayer
 from blackbox_adapt.query.meter import Meter
 from blackbox_adapt.query.pace import Pacer
 from blackbox_adapt.query.store import StoreError
@@ -115,6 +116,41 @@ def test_ctrl_c_stops_sending_and_stores_the_replies_in_flight(start, tmp_path):
     assert exit_code(start(interrupt, tmp_path)) == 0
     with paid_layer(tmp_path) as layer:
         assert THREADS <= 100 - layer.uncached(images(range(100))) == layer.meter.sent("learn") < 100
+
+
+def hang(folder):
+    def answer(numbers):
+        if numbers == [0]:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(600)
+
+    call._SHORTEST_GRACE = 0.1
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt), paid_layer(folder, answer) as layer:
+        layer.ask(images(range(100)))
+
+
+def test_one_ctrl_c_leaves_a_hung_provider(start, tmp_path):
+    assert exit_code(start(hang, tmp_path)) == 0
+
+
+def ask_together(folder, numbers):
+    def answer(numbers):
+        time.sleep(0.005)
+        return vectors(numbers)
+
+    with paid_layer(folder, answer) as layer:
+        note(folder / "ready", 1)
+        while len(notes(folder / "ready")) < 2:
+            time.sleep(0.001)
+        for batch in torch.tensor(numbers).split(64):
+            assert torch.equal(layer.ask(images(batch.tolist())), vectors(batch.tolist()))
+
+
+def test_two_processes_pay_once_for_the_same_images(start, tmp_path):
+    orders = list(range(200)), random.Random(0).sample(range(200), 200)
+    assert list(map(exit_code, [start(ask_together, tmp_path, order) for order in orders])) == [0, 0]
+    assert len(notes(tmp_path / "received")) <= 200 + 2 * DRIFT_CHECKS
 
 
 def fill_the_disk(folder):

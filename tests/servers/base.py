@@ -50,6 +50,8 @@ class Response(Exception):
     body: Any
     status: int = 200
     headers: dict[str, str] = field(default_factory=dict)
+    #: Seconds between the bytes of a header that never ends; 0 answers at once.
+    trickle: float = 0
 
 
 def decode(file, refusal, formats=("PNG", "JPEG")):
@@ -177,6 +179,11 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(response)
 
     def _send(self, response):
+        if response.trickle:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nX-Padding: ")
+            while not self.server.owner._closing.wait(response.trickle):
+                self.wfile.write(b"x")
+            return
         content = response.body if isinstance(response.body, bytes) else json.dumps(response.body).encode()
         self.send_response(response.status)
         headers = {"Content-Type": "application/json", "Content-Length": len(content), **response.headers}
