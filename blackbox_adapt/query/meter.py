@@ -66,7 +66,7 @@ class Meter:
             return totals.sent[account]
 
     def turned_away(self, account: Account) -> int:
-        """The images sent that were throttled or found no connection. They count against no cap."""
+        """The images sent that were throttled or found no connection, and so cost nothing."""
         with self._ledger.reading() as totals:
             return totals.turned_away[account]
 
@@ -76,10 +76,10 @@ class Meter:
         with self._ledger.reading() as totals:
             return None if self._each is None else float(totals.spent(self._each))
 
-    def room(self, account: Account) -> int | None:
-        """The images that may still be sent; None is unlimited."""
+    def room(self, account: Account, *, keep: int = 0) -> int | None:
+        """The images that may still be sent with `keep` to spare; None is unlimited."""
         with self._ledger.reading() as totals:
-            return min(self._rooms(totals, account).values(), default=None)
+            return min(self._rooms(totals, account, keep).values(), default=None)
 
     def require(self, account: Account, images: int, *, keep: int = 0) -> None:
         """Raise `CapReached` unless `images` can be sent with `keep` to spare."""
@@ -132,19 +132,21 @@ class Meter:
                 self._each = max(self._each, min(each, self._last_billed_each))
                 self._last_billed_each = each
 
-    def _rooms(self, totals: Totals, account: Account) -> dict[str, int]:
+    def _rooms(self, totals: Totals, account: Account, keep: int) -> dict[str, int]:
         if account not in totals.sent:
             raise UsageError(f"Unknown account {account!r}. Use 'learn' or 'score'.")
         rooms = {}
         if account == "learn" and self.budget is not None:
-            rooms["--budget"] = max(0, self.budget - totals.sent["learn"] + totals.turned_away["learn"])
+            # Work that keeps a reserve is optional, and gives way so that all that is sent fits the budget.
+            forgiven = 0 if keep > 0 else totals.turned_away["learn"]
+            rooms["--budget"] = self.budget - totals.sent["learn"] + forgiven
         if self._max_cost is not None and self._each:
-            rooms["--max-cost"] = max(0, (self._max_cost - totals.spent(self._each)) // self._each)
-        return rooms
+            rooms["--max-cost"] = (self._max_cost - totals.spent(self._each)) // self._each
+        return {cap: max(0, room - max(0, keep)) for cap, room in rooms.items()}
 
     def _require(self, totals: Totals, account: Account, images: int, keep: int) -> None:
-        for cap, room in self._rooms(totals, account).items():
-            if images > (left := max(0, room - max(0, keep))):
+        for cap, left in self._rooms(totals, account, keep).items():
+            if images > left:
                 raise CapReached(
                     f"{cap} leaves room for {left:,} more images, and the next step needs {images:,}. "
                     "Raise it and run the same command again."

@@ -33,8 +33,8 @@ class Bill:
 
     @property
     def room(self) -> float:
-        room = self.meter.room(self.account)
-        return math.inf if room is None else max(0, room - self.keep)
+        room = self.meter.room(self.account, keep=self.keep)
+        return math.inf if room is None else room
 
     def require(self, images: int) -> None:
         self.meter.require(self.account, images, keep=self.keep)

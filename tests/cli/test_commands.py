@@ -122,10 +122,10 @@ def test_nothing_is_sent_without_consent(data):
         assert "$0.45" in run(*fit, "--budget", 30, "--dry-run", "--yes").stdout
         assert not server.images
         assert not Path("out").exists()
-        assert json.loads(run(*fit, "--max-cost", 1, "--json").stdout)["cost_usd"] == pytest.approx(0.39)
+        assert json.loads(run(*fit, "--max-cost", 1, "--json").stdout)["cost_usd"] == pytest.approx(0.48)
         for command in (["evaluate", "out", "--data", data], ["predict", "out", data / "test"]):
             assert "Pass --max-cost or --yes" in run(*command, "--fresh").stderr
-        assert server.images == 39
+        assert server.images == 48
 
 
 def test_someone_elses_adapter_reaches_no_host_and_holds_no_secret(data, tmp_path, monkeypatch):
@@ -259,5 +259,5 @@ def test_the_amount_that_the_user_confirms_is_a_cap(data, monkeypatch):
         )
         server.faults, server.images = Faults(share=0.8, kinds=(500,)), 0
         assert run("evaluate", "out", "--data", data, "--fresh").exit_code == 1
-    assert "stops at $0.33" in questions[-1]
-    assert 15 < server.images <= 33
+    assert "stops at $0.38" in questions[-1]
+    assert 15 < server.images <= 38

@@ -64,7 +64,7 @@ def test_each_point_is_the_test_accuracy_of_a_plain_fit():
     assert [(row["method"], row["budget"]) for row in rows] == [("zero-shot", 0), ("vp", 100), ("vp", 600)]
     for row in rows[1:]:
         alone = fit(colour_provider(), TRAIN, test=TEST, method="vp", budget=row["budget"]).results
-        assert (row["accuracy"], row["images"]) == (alone["accuracy"], alone["images_sent"])
+        assert (row["accuracy"], row["images"]) == (alone["accuracy"], alone["images_used"])
         assert rows[0]["accuracy"] == alone["zero_shot_accuracy"]
 
 

@@ -60,6 +60,7 @@ def test_images_that_were_turned_away_are_counted_and_cost_nothing(tmp_path):
         3,
         0.1,
     )
+    assert other.room("learn", keep=1) == 0
 
 
 def test_threads_and_meters_that_share_a_file_share_the_cap(tmp_path):
