@@ -55,13 +55,19 @@ def main() -> None:
         parser.error("this adapter calls a provider: give its --url")
     preprocessor = load(arguments.export, about["format"])
     readout = load(arguments.export.with_name(about["readout"]), about["format"])
+    if route := about["route"]:
+        local_head = load(arguments.export.with_name(route["local_head"]), about["format"])
 
-    for path in arguments.images:
-        images = read(path)
+    def classify(images: np.ndarray) -> np.ndarray:
+        if route and (probabilities := local_head(images=images)[0]).max() >= route["send_below"]:
+            return probabilities
         reply = ask(arguments.url, preprocessor(images=images)[0]) if about["labels"] else {}
         scores = np.array([[reply.get(label, np.nan) for label in about["labels"]]], np.float32)
         # The readout takes the original image, not the prompted one.
-        probabilities = readout(images=images, scores=scores)[0]
+        return readout(images=images, scores=scores)[0]
+
+    for path in arguments.images:
+        probabilities = classify(read(path))
         print(path, about["classes"][probabilities.argmax()], f"{probabilities.max():.4f}", sep="\t")
 
 

@@ -67,3 +67,24 @@ def as_tensor(images):
 def shuffled_provider(order="012"):
     """A factory with an untyped option that changes its answers."""
     return colour_provider(lambda images: colour_logits(images)[:, list(map(int, order))], labels=None)
+
+
+def marked_images(counts, seed=0, faint=0.3):
+    """Coloured noise with its class also marked in one pixel, which only `marked_logits` reads.
+
+    A `faint` share of the images is nearly grey, so that a local model can only guess at them.
+    """
+    random, images, labels = np.random.default_rng(seed), [], []
+    for number, count in enumerate(np.broadcast_to(counts, 3)):
+        for _ in range(count):
+            signal = 0.01 if random.random() < faint else 0.2
+            colour = 0.4 + signal * np.eye(3)[2 - number] + random.normal(0, 0.03, 3)
+            pixels = (255 * (colour + random.normal(0, 0.03, (SIZE, SIZE, 3)))).astype(np.uint8)
+            pixels[0, 0, 0] = pixels[0, 0, 0] // 4 * 4 + number
+            images.append(pixels)
+            labels.append(CLASSES[number])
+    return images, labels
+
+
+def marked_logits(images):
+    return 6 * torch.eye(4)[images[:, 0, 0, 0].long() % 4, :3] + noise(images)

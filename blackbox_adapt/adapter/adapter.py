@@ -7,19 +7,20 @@ import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..core.registry import as_provider
 from ..corrections import Correction
 from ..data import LabelledImages, load_labelled
 from ..encoders import Encoder, load_encoder
-from ..errors import AdapterError
+from ..errors import AdapterError, UsageError
 from ..methods.components import make_prompt
 from ..prompts import PROMPTS, NoPrompt, Prompt, PromptShape
 from ..provider import Provider
+from ..readouts.familiarity import Familiarity
 from ..readouts.readout import Readout
 from .bundle import Bundle, bundle_models
 from .connection import CappedConnection
@@ -28,6 +29,7 @@ from .prediction import Prediction
 from .predictor import Predictor
 from .preprocessor import Preprocessor
 from .reconnect import is_familiar, match, stored_provider
+from .routing import Send
 
 log = logging.getLogger("blackbox_adapt")
 
@@ -46,6 +48,9 @@ class Adapter:
     history: list[dict[str, Any]] = field(default_factory=list)
     _provider: Provider | None = None
     _bundle: Bundle = field(default_factory=Bundle)
+    #: What answers when an image is not sent, if the readout cannot do without the provider's scores.
+    local_head: Readout | None = None
+    familiarity: Familiarity | None = None
 
     @property
     def classes(self) -> list[str]:
@@ -58,8 +63,36 @@ class Adapter:
 
     @property
     def calls_provider(self) -> bool:
-        """False if the readout gives the provider's scores no weight, so that they are not paid for."""
-        return bool(self.readout.score_weight.any())
+        """False if, unless told otherwise, it sends no image: the provider adds too little to pay for."""
+        return self.sends()
+
+    def sends(self, send: Send | None = None) -> bool:
+        """Whether predicting with this `send` calls the provider. Raises if the adapter cannot do that."""
+        if send not in (None, *get_args(Send)):
+            raise UsageError(f"send must be unsure, all or none, not {send!r}.")
+        route = self.manifest.route
+        if not self.readout.score_weight.any():
+            return False
+        if send == "none" and not self.local_head:
+            raise UsageError(
+                "This adapter has no local head, so it cannot answer without its provider. "
+                "Fit again with the default method and encoder."
+            )
+        if send == "unsure" and not route:
+            raise UsageError(
+                "This adapter has no route, so it must send every image. A route takes the default method "
+                "and encoder, and two labelled images a class or some unlabelled ones."
+            )
+        return send == "all" or (send != "none" and (not route or route.send_below > 0))
+
+    @torch.no_grad()
+    def probabilities(self, features: Tensor, scores: Tensor | None = None) -> Tensor:
+        """The readout's from the provider's log `scores`, or without them the local head's."""
+        classifier = self.readout if scores is not None else self.local_head or self.readout
+        if scores is None:
+            scores = torch.zeros(len(features), len(classifier.score_weight))
+        probabilities = classifier(scores, features).softmax(1)
+        return self.familiarity.temper(probabilities, features) if self.familiarity else probabilities
 
     def save(self, path: str | Path, *, with_models: bool = False) -> None:
         """`with_models` adds the pretrained models that it runs, for a machine with no model hub."""
@@ -103,6 +136,10 @@ class Adapter:
         features = encoder.width if len(tensors.get("readout.feature_weight", ())) else 0
         readout = Readout(labels, features, classes, pooled=manifest.readout_pooled)
         adapter = cls(manifest, correction, prompt, encoder, readout, history, _bundle=bundle)
+        if "local_head.bias" in tensors:
+            adapter.local_head = Readout(0, encoder.width, classes)
+        if "familiarity.mean" in tensors and encoder.width:
+            adapter.familiarity = Familiarity(encoder.views)
         try:
             adapter._stored().load_state_dict(tensors)
         except RuntimeError:
@@ -128,12 +165,21 @@ class Adapter:
         return module.cpu().eval().requires_grad_(False)
 
     def predictor(
-        self, *, max_cost: float | None = None, rate: float | None = None, fresh: bool = False
+        self,
+        *,
+        max_cost: float | None = None,
+        rate: float | None = None,
+        fresh: bool = False,
+        send: Send | None = None,
     ) -> Predictor:
-        """For many calls under one cap. `fresh` asks the provider again instead of reading the cache."""
-        record = self.manifest.provider
-        if record and self.calls_provider and (provider := self.connect()):
-            return Predictor(self, CappedConnection(provider, record, max_cost, rate, fresh))
+        """For many calls under one cap. `fresh` asks the provider again instead of reading the cache.
+
+        `send` says which images go to the provider: "unsure", "all" or "none". The default is "unsure",
+        or "all" for an adapter without a route.
+        """
+        record, route = self.manifest.provider, None if send == "all" else self.manifest.route
+        if self.sends(send) and record and (provider := self.connect()):
+            return Predictor(self, CappedConnection(provider, record, max_cost, rate, fresh), route)
         return Predictor(self, None)
 
     def predict(self, images: Any, *, abstain_below: float = 0.0, **options: Any) -> list[Prediction]:
@@ -165,5 +211,11 @@ class Adapter:
         return images
 
     def _stored(self) -> nn.Module:
-        modules = {"prompt": self.prompt, "readout": self.readout}
-        return nn.ModuleDict(modules | ({"encoder": self.encoder} if self.encoder.stored else {}))
+        encoder = self.encoder if self.encoder.stored else None
+        modules: dict[str, nn.Module | None] = {
+            "prompt": self.prompt,
+            "readout": self.readout,
+            "encoder": encoder,
+        }
+        modules |= {"local_head": self.local_head, "familiarity": self.familiarity}
+        return nn.ModuleDict({name: module for name, module in modules.items() if module is not None})

@@ -23,6 +23,7 @@ from ..query.reference import Reference
 from ..settings import Settings
 from .migrations import FORMAT_VERSION, migrate
 from .results import FitResults
+from .routing import Route
 
 _HISTORY_COLUMNS = ("step", "images", "loss", "held_out_loss", "held_out_accuracy")
 
@@ -61,6 +62,8 @@ class Manifest(BaseModel):
     #: None if the adapter calls nothing.
     provider: ProviderRecord | None
     readout_pooled: bool
+    #: None if every image is sent.
+    route: Route | None = None
     #: Fingerprints of the training images, which `evaluate` leaves out of its score.
     training_digests: list[str]
     results: FitResults | None = None

@@ -22,7 +22,7 @@ def _from_1(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     _keep_local_pixels(manifest)
     if provider := manifest["provider"]:
         provider["reference"] = {"form": _form_of_replies(provider)}
-    manifest["results"] = _typed_results(manifest) if manifest.get("results") else None
+    manifest["results"] = _typed_results(manifest, tensors) if manifest.get("results") else None
 
 
 def _separate_captions(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> None:
@@ -58,8 +58,9 @@ def _form_of_replies(provider: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _typed_results(manifest: dict[str, Any]) -> dict[str, Any]:
+def _typed_results(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> dict[str, Any]:
     results = manifest["results"] | {"classes": manifest["classes"], "method": manifest["method"]}
+    results["share_sent"] = float(tensors["readout.score_weight"].any())
     # The first two are read from `test` and `parts`, and a note states the third.
     for derived in ("accuracy", "zero_shot_accuracy", "captioned_share"):
         results.pop(derived, None)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import torch
 from torch import Tensor
@@ -15,10 +15,12 @@ from ..core.metrics import evaluation
 from ..core.scores import Replies, join
 from ..data import ImageBatch, LabelledImages, stream_images
 from ..errors import CapReached, ProviderError, UsageError
-from ..query.drift import DRIFT_CHECKS
+from ..query.drift import DRIFT_CHECKS, ModelChanged
 from .connection import OVER_THE_CAP, Connection
 from .prediction import Prediction
+from .prepared import Observation, Prepared, answered
 from .preprocessor import apply_prompt
+from .routing import Audit, Route, audit_sample
 
 if TYPE_CHECKING:
     from .adapter import Adapter
@@ -30,26 +32,16 @@ _PART = 64
 _BATCH_PIXELS = 1024 * 224**2
 
 
-@dataclass(frozen=True)
-class Observation:
-    """What the encoder and the provider made of a batch's readable images, less those that were `refused`."""
-
-    batch: ImageBatch
-    features: Tensor
-    replies: Replies
-    #: By row of the batch's pixels.
-    refused: dict[int, str]
-
-
 class Predictor:
     """An adapter at work. One cap, one rate limit and one check of the model cover its whole life.
 
     Threads may share it, and a copy that is sent to another process spends from the same cap. Close it.
     """
 
-    def __init__(self, adapter: Adapter, connection: Connection | None) -> None:
-        """Use `Adapter.predictor`. Without a connection, nothing is sent."""
-        self.adapter, self._connection = adapter, connection
+    def __init__(self, adapter: Adapter, connection: Connection | None, route: Route | None = None) -> None:
+        """Use `Adapter.predictor`. No connection sends nothing, and no route sends everything."""
+        self.adapter, self._connection, self._route = adapter, connection, route
+        self._audit = Audit(route.disagreement) if route else None
 
     def __enter__(self) -> Self:
         return self
@@ -84,7 +76,7 @@ class Predictor:
             raise UsageError(f"abstain_below must be from 0 to 1, not {abstain_below}.")
         manifest = self.adapter.manifest
         batches = stream_images(images, size=manifest.size, depth=manifest.depth, batch_size=self._batch_size)
-        with closing(batches), closing(self.observe(batches, partial=True)) as observations:
+        with closing(batches), closing(self.observe(batches, streaming=True)) as observations:
             for seen in observations:
                 predictions = self._predictions(seen, abstain_below)
                 yield from (each for each in predictions if each.error != OVER_THE_CAP)
@@ -99,22 +91,27 @@ class Predictor:
         images = data if isinstance(data, LabelledImages) else self.adapter.load_test(data)
         sent, hits, cost = self.images_sent, self.cache_hits, self.cost_usd
         seen = self.observe_all(images.pixels)
-        scored = evaluation(self.logits(seen), answered(images, seen.refused).targets, images.classes)
+        scored = evaluation(self.probabilities(seen), answered(images, seen.refused).targets, images.classes)
         return scored.as_json() | {
             "refused": {images.names[row]: cause for row, cause in seen.refused.items()},
             "classes": images.classes,
+            "share_sent": (int(seen.sent.sum()) + len(seen.refused)) / len(images),
             "images_sent": self.images_sent - sent,
             "cache_hits": self.cache_hits - hits,
             "cost_usd": None if cost is None else round((self.cost_usd or 0) - cost, 12),
         }
 
-    @torch.no_grad()
-    def logits(self, seen: Observation) -> Tensor:
-        """Calibrated class logits."""
-        readout, record = self.adapter.readout, self.adapter.manifest.provider
-        if self._connection is None or record is None:
-            return readout(torch.zeros(len(seen.features), len(readout.score_weight)), seen.features)
-        return readout(record.space(seen.replies), seen.features)
+    def probabilities(self, seen: Observation) -> Tensor:
+        """The readout's for the images that were sent, and the local head's for the others."""
+        adapter, record = self.adapter, self.adapter.manifest.provider
+        probabilities = torch.zeros(len(seen.features), len(adapter.classes))
+        if not seen.sent.all():
+            probabilities[~seen.sent] = adapter.probabilities(seen.features[~seen.sent])
+        if record and seen.sent.any():
+            probabilities[seen.sent] = adapter.probabilities(
+                seen.features[seen.sent], record.space(seen.replies)
+            )
+        return probabilities
 
     def observe_all(self, pixels: Tensor) -> Observation:
         """`observe` as one batch. If the cap cannot cover them all, none is sent."""
@@ -126,19 +123,21 @@ class Predictor:
         return Observation(
             ImageBatch([], {}, pixels),
             torch.cat([part.features for part in parts]),
+            torch.cat([part.sent for part in parts]),
             join([part.replies for part in parts if len(part.replies)] or [parts[0].replies]),
             {size * n + row: cause for n, part in enumerate(parts) for row, cause in part.refused.items()},
         )
 
     def observe(
-        self, batches: Iterable[ImageBatch], *, partial: bool = False
+        self, batches: Iterable[ImageBatch], *, streaming: bool = False
     ) -> Generator[Observation, None, None]:
-        """If `partial`, a batch that the cap does not cover is answered as far as it does."""
+        """If `streaming`, a batch is answered as far as the cap allows, and sure images are audited."""
         if self._connection:
             batches = self._connection.announcing(batches)
         if self._connection is None or not self._connection.info.remote:
             for batch in batches:
-                yield self._ask(batch, *self._prepare(batch.pixels), partial)
+                pixels, features = self._prepare(batch.pixels)
+                yield self._ask(Prepared(replace(batch, pixels=pixels), features), streaming)
             return
         # While the provider answers one batch, the next is prepared. Nothing is sent ahead of the reader.
         pool = ThreadPoolExecutor(1, "bbadapt-prepare")
@@ -151,8 +150,9 @@ class Predictor:
             following = next(started, None)
             while following:
                 (batch, parts), following = following, next(started, None)
-                prompted, features = zip(*(part.result() for part in parts), strict=True)
-                yield self._ask(batch, torch.cat(prompted), torch.cat(features), partial)
+                prompted, described = zip(*(part.result() for part in parts), strict=True)
+                whole = replace(batch, pixels=torch.cat(prompted))
+                yield self._ask(Prepared(whole, torch.cat(described)), streaming)
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -178,17 +178,49 @@ class Predictor:
             return pixels, features
         return apply_prompt(prompt, pixels, prompt.context(features), self._connection.info.device), features
 
-    def _ask(self, batch: ImageBatch, prompted: Tensor, features: Tensor, partial: bool) -> Observation:
-        if self._connection is None or not len(prompted):
-            return Observation(batch, features, [], {})
-        replies, rows, refused = self._connection.answer(prompted, partial=partial)
-        return Observation(batch, features[rows], replies, refused)
+    def _ask(self, prepared: Prepared, streaming: bool) -> Observation:
+        batch, features = prepared.batch, prepared.features
+        unsure = torch.full((len(features),), self._connection is not None)
+        if self._route:
+            unsure &= self._route.unsure(self.adapter.probabilities(features))
+        rows, replies, refused = unsure.nonzero()[:, 0].tolist(), cast("Replies", []), {}
+        if self._connection and rows:
+            replies, _, causes = self._connection.answer(batch.pixels[rows], partial=streaming)
+            refused = {rows[position]: cause for position, cause in causes.items()}
+        if streaming:
+            self._check_sample(batch.pixels[~unsure], features[~unsure])
+        kept = [row for row in range(len(features)) if row not in refused]
+        return Observation(batch, features[kept], unsure[kept], replies, refused)
+
+    def _check_sample(self, pixels: Tensor, features: Tensor) -> None:
+        """Send a few of these sure images. Their answers stay local, so a failure only ends the audit."""
+        audit, connection, record = self._audit, self._connection, self.adapter.manifest.provider
+        if not (audit and connection and record):
+            return
+        due, room = audit.due, connection.meter.room("score")
+        audit.answered_locally += len(pixels)
+        # The second half of a cap is left to the images that need it.
+        if (
+            not due
+            or (room is not None and room < self.images_sent)
+            or not (sample := audit_sample(pixels)).any()
+        ):
+            return
+        try:
+            replies, answered_rows, _ = connection.answer(pixels[sample], partial=True)
+        except ModelChanged:
+            raise
+        except ProviderError:
+            self._audit = None
+            return
+        features, read = features[sample][answered_rows], self.adapter.probabilities
+        audit.compare(read(features), read(features, record.space(replies)))
 
     def _predictions(self, seen: Observation, abstain_below: float) -> Iterator[Prediction]:
         batch, classes = seen.batch, self.adapter.classes
         readable = [position for position in range(len(batch.names)) if position not in batch.errors]
         errors = batch.errors | {readable[row]: cause for row, cause in seen.refused.items()}
-        answers = iter(self.logits(seen).softmax(1).tolist())
+        answers = iter(self.probabilities(seen).tolist())
         for position, name in enumerate(batch.names):
             if position in errors:
                 yield Prediction(name, None, None, errors[position])
@@ -196,10 +228,3 @@ class Predictor:
                 confidence = max(row := next(answers))
                 label = classes[row.index(confidence)] if confidence >= abstain_below else None
                 yield Prediction(name, label, confidence, probabilities=dict(zip(classes, row, strict=True)))
-
-
-def answered(images: LabelledImages, refused: Mapping[int, str]) -> LabelledImages:
-    """The images that are left to score."""
-    if len(refused) == len(images):
-        raise ProviderError(f"The provider refused every image to be scored: {refused[0]}")
-    return images.take([row for row in range(len(images)) if row not in refused]) if refused else images

@@ -15,6 +15,17 @@ class PartScore(BaseModel):
     test: float | None = None
 
 
+class RouteResults(BaseModel):
+    #: The points of accuracy that the route may give up, and the confidence under which it sends an image.
+    tolerance: float
+    send_below: float
+    #: The adapter with `--send all`, and with `--send none`.
+    send_all: PartScore
+    send_none: PartScore
+    #: (share sent, accuracy) at other thresholds: on the test images if they were scored, else estimated.
+    curve: list[tuple[float, float]]
+
+
 class SuspectLabel(BaseModel):
     """A training image whose `label` may be wrong."""
 
@@ -36,6 +47,9 @@ class FitResults(BaseModel):
     #: The weight of each classifier in the readout.
     sources: dict[str, float]
     provider_adds: bool | None
+    #: The share of images that predicting sends: of the test images if they were scored, else estimated.
+    share_sent: float
+    route: RouteResults | None = None
     prompt_kept: bool
     #: What the prompt does, in words.
     moves: list[str] = []
@@ -59,11 +73,18 @@ class FitResults(BaseModel):
     cost_usd: float | None = 0.0
     price_usd: float | None = 0.0
 
+    def cost_per_1000(self, share_sent: float) -> float | None:
+        """US dollars for 1,000 predictions; None if the price is unknown."""
+        if self.price_usd is None:
+            return None if share_sent else 0.0
+        return round(1000 * share_sent * self.price_usd, 6)
+
     def as_json(self) -> dict[str, Any]:
         zero_shot = self.parts.get("zero_shot")
         return self.model_dump() | {
             "accuracy": self.test and self.test.accuracy,
             "zero_shot_accuracy": zero_shot and zero_shot.test,
+            "cost_per_1000_usd": self.cost_per_1000(self.share_sent),
             "suspect_labels": [suspect.name for suspect in self.suspects],
             "test": self.test and self.test.as_json(),
         }

@@ -7,16 +7,19 @@ import click
 
 from ..adapter import Adapter
 from ..adapter.reconnect import HARMLESS, UntrustedProvider, trust
+from ..adapter.routing import Send
 from ..core.registry import load_provider
 from ..query.drift import DRIFT_CHECKS
 from ..query.meter import affordable
 from .options import confirm_spending
 
 
-def open_adapter(folder: Path, provider: str | None, options: dict[str, str], trust_code: bool) -> Adapter:
+def open_adapter(
+    folder: Path, provider: str | None, options: dict[str, str], trust_code: bool, send: Send | None
+) -> Adapter:
     adapter = Adapter.load(folder, trust_code=trust_code)
     record = adapter.manifest.provider
-    if record is None or not (adapter.calls_provider or provider):
+    if not (adapter.sends(send) or (provider and send != "none")) or record is None:
         return adapter
     # Naming a provider agrees to the options typed with it, and not to those in the adapter.
     if provider and not (record.spec and record.spec.name == provider and provider in HARMLESS):
@@ -34,9 +37,11 @@ def open_adapter(folder: Path, provider: str | None, options: dict[str, str], tr
     return adapter
 
 
-def confirm(adapter: Adapter, images: int, *, max_cost: float | None, yes: bool) -> float | None:
+def confirm(
+    adapter: Adapter, images: int, *, send: Send | None, max_cost: float | None, yes: bool
+) -> float | None:
     """The cap that the command runs under."""
-    if not (adapter.calls_provider and (provider := adapter.connect())):
+    if not (adapter.sends(send) and (provider := adapter.connect())):
         return None
     affordable(max_cost, provider.info.price)
     return confirm_spending(provider.info, images, retries=images + DRIFT_CHECKS, max_cost=max_cost, yes=yes)

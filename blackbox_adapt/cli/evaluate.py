@@ -34,9 +34,11 @@ def command(
 
     from .connecting import confirm, open_adapter
 
-    opened = open_adapter(adapter, provider, options, trust_code)
+    opened = open_adapter(adapter, provider, options, trust_code, limits["send"])
     images = opened.load_test(data)
-    limits["max_cost"] = confirm(opened, len(images), max_cost=limits["max_cost"], yes=yes)
+    limits["max_cost"] = confirm(
+        opened, len(images), send=limits["send"], max_cost=limits["max_cost"], yes=yes
+    )
     results = opened.evaluate(images, **limits)
     if as_json:
         click.echo(json.dumps(results))
@@ -73,7 +75,10 @@ def _print_results(results: dict[str, Any]) -> None:
     else:
         click.echo("The confusion matrix is too wide to print; --json has it.")
     _print_confidence(results)
-    click.echo(f"Sent {results['images_sent']:,} images for {dollars(results['cost_usd'])}.")
+    click.echo(
+        f"{percent(results['share_sent'])} of the images needed the provider. "
+        f"Sent {results['images_sent']:,} images for {dollars(results['cost_usd'])}."
+    )
 
 
 def _print_confidence(results: dict[str, Any]) -> None:

@@ -32,6 +32,7 @@ def command(adapter: Path, format: str | None, out: Path, force: bool, trust_cod
     lines = [
         f"Preprocessor: {done.preprocessor}",
         f"Readout: {done.readout}",
+        *([f"Local head, which says what need not be sent: {done.local_head}"] if done.local_head else []),
         f"Labels and classes: {done.description}",
         f"Checked against the adapter in float32: {done.check.close_pixels:.2%} of values within one grey "
         f"level, class probabilities within {done.check.probability_error:.1e}.",

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..core.wording import PART_NAMES, dollars, percent
+from ..core.wording import dollars, percent
 from . import options as shared
 
 if TYPE_CHECKING:
     from ..adapter import Adapter
+    from ..adapter.results import PartScore
     from ..fitting.job import Job
 
 
@@ -24,6 +25,15 @@ if TYPE_CHECKING:
 @click.option("--preset", help="The published settings for a data set, such as eurosat.")
 @shared.pairs_option("--set", "settings", help="Change one of the method's settings.")
 @click.option("--prompt-only", is_flag=True, help="Fit no readout: the provider's own answer is the class.")
+@click.option("--unlabelled", metavar="PATH", help="Images without labels, to teach the local head with.")
+@click.option(
+    "--tolerance",
+    type=shared.Finite(0, 100),
+    default=0.5,
+    show_default=True,
+    metavar="POINTS",
+    help="The accuracy that may be given up by not sending every image.",
+)
 @click.option("--seed", type=click.IntRange(0, 2**32), default=0, help="Fixes the shots and every draw.")
 @click.option(
     "--out",
@@ -66,11 +76,11 @@ def command(
             summary["class_counts"] = job.task.train.counts()
             click.echo(json.dumps({"dry_run": True, "images_sent": 0} | summary))
         return
-    results = (saved or _run(job, out, fresh=fresh, yes=yes)).results
+    adapter = saved or _run(job, out, fresh=fresh, yes=yes)
     if as_json:
-        click.echo(json.dumps(results | {"out": str(out)}))
+        click.echo(json.dumps(adapter.results | {"out": str(out)}))
     else:
-        _print_results(results, job.later_notes(results), out)
+        _print_results(adapter, job.later_notes(adapter.results), out)
 
 
 def _describe(job: Job, out: Path, resumes: bool) -> str:
@@ -99,29 +109,33 @@ def _run(job: Job, out: Path, *, fresh: bool, yes: bool) -> Adapter:
         return job.run(out, fresh=fresh, on_progress=show)
 
 
-def _print_results(results: dict[str, Any], notes: list[str], out: Path) -> None:
+def _print_results(adapter: Adapter, notes: list[str], out: Path) -> None:
+    from ..report.summary import table_rows, verdict
     from .display import print_suspects, print_table
 
-    def estimate(part: dict[str, Any]) -> str:
+    results = adapter.manifest.results
+    assert results is not None
+
+    def estimate(score: PartScore) -> str:
         return (
-            "-" if part["estimate"] is None else f"{percent(part['estimate'])} of {part['estimate_images']}"
+            "-" if score.estimate is None else f"{percent(score.estimate)} ({score.estimate_images:,} images)"
         )
 
     print_table(
-        ["Part", "Estimate from training images", "Test accuracy"],
+        ["Part", "Estimated accuracy", "Test accuracy", "Images sent"],
         (
-            [PART_NAMES[name], estimate(part), percent(part["test"])]
-            for name, part in results["parts"].items()
+            [row.name, estimate(row.score), percent(row.score.test), percent(row.share_sent)]
+            for row in table_rows(results)
         ),
     )
-    if test := results["test"]:
-        low, high = map(percent, test["accuracy_interval"])
-        click.echo(f"95% interval {low} to {high}; calibration error {percent(test['calibration_error'])}.")
-    print_suspects(results["suspects"])
-    if results["plan"]["budget"]:
+    if test := results.test:
+        low, high = map(percent, test.accuracy_interval)
+        click.echo(f"95% interval {low} to {high}; calibration error {percent(test.calibration_error)}.")
+    print_suspects(adapter.results["suspects"])
+    if results.plan["budget"]:
         click.echo(
-            f"Sent {results['images_sent']:,} images to learn and {results['test_images_sent']:,} to test, "
-            f"for {dollars(results['cost_usd'])}. "
-            f"{results['images_saved']:,} of the planned images were not needed."
+            f"Sent {results.images_sent:,} images to learn and {results.test_images_sent:,} to test, "
+            f"for {dollars(results.cost_usd)}. "
+            f"{results.images_saved:,} of the planned images were not needed."
         )
-    click.echo("\n".join([*notes, f"The adapter and report.html are in {out}."]))
+    click.echo("\n".join([*notes, f"The adapter and report.html are in {out}.", "", verdict(results)]))

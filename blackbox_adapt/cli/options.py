@@ -81,6 +81,11 @@ task_options = combine(
 connection_options = combine(
     click.option("--provider", help="Use this provider instead of the one that it was fitted to."),
     option_pairs,
+    click.option(
+        "--send",
+        type=click.Choice(["unsure", "all", "none"]),
+        help="Which images go to the provider. [default: unsure, or all for an adapter without a route]",
+    ),
     max_cost,
     rate,
     fresh,
@@ -90,7 +95,7 @@ connection_options = combine(
 
 
 def check_paths(arguments: dict[str, Any]) -> None:
-    for name in ("data", "test", "labels"):
+    for name in ("data", "test", "labels", "unlabelled"):
         if (path := arguments.get(name)) in (None, "demo", "demo-signs"):
             continue
         if not before_pattern(Path(path).expanduser()).exists():

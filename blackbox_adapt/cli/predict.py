@@ -48,8 +48,8 @@ def command(
         click.echo(note, err=True)
     if not count:
         raise click.ClickException("No images were found. Check the paths.")
-    opened = open_adapter(adapter, provider, options, trust_code)
-    limits["max_cost"] = confirm(opened, count, max_cost=limits["max_cost"], yes=yes)
+    opened = open_adapter(adapter, provider, options, trust_code, limits["send"])
+    limits["max_cost"] = confirm(opened, count, send=limits["send"], max_cost=limits["max_cost"], yes=yes)
     failures = 0
 
     def reported() -> Iterator[Prediction]:

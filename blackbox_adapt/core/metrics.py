@@ -70,8 +70,8 @@ def wilson_interval(right: float, count: int) -> list[float]:
     return [min(1.0, max(0.0, (centre + side * reach) / (count + z * z))) for side in (-1, 1)]
 
 
-def evaluation(logits: Tensor, targets: Tensor, classes: Sequence[str]) -> Evaluation:
-    confidence, predicted = logits.softmax(1).max(1)
+def evaluation(probabilities: Tensor, targets: Tensor, classes: Sequence[str]) -> Evaluation:
+    confidence, predicted = probabilities.max(1)
     count, size = len(targets), len(classes)
     right, present, called = (
         each.bincount(minlength=size).tolist() for each in (targets[predicted == targets], targets, predicted)

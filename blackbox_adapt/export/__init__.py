@@ -1,4 +1,4 @@
-"""An adapter as files that run without this package: a preprocessor, a readout and their description."""
+"""An adapter as files that run without this package: a preprocessor, its classifiers and a description."""
 
 from __future__ import annotations
 
@@ -27,13 +27,15 @@ class Exported:
     readout: Path
     description: Path
     check: Check
+    #: None for an adapter without a route.
+    local_head: Path | None = None
 
 
 def export(adapter: Adapter, path: str | Path, format: str | None = None, *, force: bool = False) -> Exported:
     """Write the preprocessor at `path`, such as a.onnx, with a.readout.onnx and a.onnx.json beside it.
 
-    `format` defaults to the suffix. An earlier export is replaced, and any other file only with `force`.
-    Nothing is written unless both modules agree with the adapter.
+    An adapter with a route also gets a.local.onnx. `format` defaults to the suffix. An earlier export is
+    replaced, and any other file only with `force`. Nothing is written unless the modules match the adapter.
     """
     # Imported here, so that the command line can check a format without torch.
     from .converting import convert, deployed
@@ -42,23 +44,26 @@ def export(adapter: Adapter, path: str | Path, format: str | None = None, *, for
     format = choose_format(path, format)
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Name a file, such as {path / f'prompt.{format}'}.")
-    readout = path.with_name(f"{path.stem}.readout{path.suffix}")
+    readout, local_head = (
+        path.with_name(f"{path.stem}.{part}{path.suffix}") for part in ("readout", "local")
+    )
+    modules = [path, readout, local_head] if adapter.manifest.route else [path, readout]
     # The whole name, so that both formats can share a stem.
     description = path.with_name(f"{path.name}.json")
-    _refuse_to_replace([path, readout], description, force)
+    _refuse_to_replace(modules, description, force)
     path.parent.mkdir(parents=True, exist_ok=True)
 
     # Made first, so that a folder that cannot be written fails before the slow part.
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as staging:
         graphs, checked = convert(adapter, format)
-        files = dict(zip((path, readout), graphs, strict=True))
+        files = dict(zip(modules, graphs, strict=True))
         files[description] = json.dumps(_describe(adapter, format, files), indent=1).encode()
-        # All three are on disk before any takes its place, so a full disk cannot mix two exports.
+        # All are on disk before any takes its place, so a full disk cannot mix two exports.
         for target, content in files.items():
             write_atomically(Path(staging, target.name), content)
         for target in files:
             Path(staging, target.name).replace(target)
-    return Exported(path, readout, description, checked)
+    return Exported(path, readout, description, checked, *modules[2:])
 
 
 def choose_format(path: Path, format: str | None) -> str:
@@ -95,12 +100,14 @@ def _refuse_to_replace(modules: list[Path], description: Path, force: bool) -> N
 
 def _describe(adapter: Adapter, format: str, modules: dict[Path, bytes]) -> dict[str, Any]:
     manifest, record = adapter.manifest, adapter.manifest.provider
-    preprocessor, readout = modules
+    preprocessor, readout, *local_head = modules
+    route = manifest.route and {"local_head": local_head[0].name, "send_below": manifest.route.send_below}
     return {
         _VERSION_KEY: 1,
         "format": format,
         "preprocessor": preprocessor.name,
         "readout": readout.name,
+        "route": route,
         "size": manifest.size,
         "depth": manifest.depth,
         "prompt_kept": manifest.prompt_kept,

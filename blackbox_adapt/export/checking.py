@@ -28,8 +28,13 @@ class Check:
 
 
 @torch.no_grad()
-def check(adapter: Adapter, preprocessor: Callable[..., Tensor], readout: Callable[..., Tensor]) -> Check:
-    """Raises unless both agree with the steps of `Adapter.predict`, at shapes that were not traced."""
+def check(
+    adapter: Adapter,
+    preprocessor: Callable[..., Tensor],
+    readout: Callable[..., Tensor],
+    local: Callable[..., Tensor] | None = None,
+) -> Check:
+    """Raises unless all agree with the steps of `Adapter.predict`, at shapes that were not traced."""
     size, record, prompt = adapter.manifest.size, adapter.manifest.provider, adapter.prompt
     cards = to_pixels(calibration_cards(size + 61))
     close, errors = [], []
@@ -39,8 +44,10 @@ def check(adapter: Adapter, preprocessor: Callable[..., Tensor], readout: Callab
         expected = apply_prompt(prompt, resized, prompt.context(features))
         close.append(((preprocessor(images).int() - expected).abs() <= 1).double().mean())
         scores = _scores(record.space, len(images)) if record else torch.zeros(len(images), 0)
-        logits = adapter.readout(record.space(scores) if record else scores, features)
-        errors.append((readout(images, scores) - logits.softmax(1)).abs().max())
+        probabilities = adapter.probabilities(features, record.space(scores) if record else None)
+        errors.append((readout(images, scores) - probabilities).abs().max())
+        if local:
+            errors.append((local(images) - adapter.probabilities(features)).abs().max())
     result = Check(float(torch.stack(close).min()), float(torch.stack(errors).max()))
     if not (
         result.close_pixels >= _LEAST_CLOSE_PIXELS and result.probability_error <= _LARGEST_PROBABILITY_ERROR

@@ -1,4 +1,4 @@
-"""An adapter's two halves as traceable modules, and those as the bytes of a pt2 or ONNX file."""
+"""An adapter's parts as traceable modules, and those as the bytes of a pt2 or ONNX file."""
 
 import copy
 import io
@@ -22,7 +22,10 @@ _LARGEST_ONNX_WEIGHTS = 2 * 10**9
 
 
 class ImageReadout(nn.Module):
-    """The original uint8 images and the provider's raw N x labels scores -> class probabilities."""
+    """The original uint8 images and the provider's raw N x labels scores -> class probabilities.
+
+    A local head takes no scores.
+    """
 
     def __init__(self, adapter: Adapter) -> None:
         super().__init__()
@@ -30,14 +33,19 @@ class ImageReadout(nn.Module):
         self.space = record.space if record else None
         self.resize = Resize(adapter.manifest.size)
         self.correction = adapter.correction
-        self.encoder = adapter.encoder if adapter.readout.reads_features else None
-        self.readout = adapter.readout
+        self.encoder = adapter.encoder if adapter.readout.reads_features or adapter.familiarity else None
+        self.readout, self.familiarity = adapter.readout, adapter.familiarity
 
-    def forward(self, images: Tensor, scores: Tensor) -> Tensor:
-        features = None
+    def forward(self, images: Tensor, scores: Tensor | None = None) -> Tensor:
+        features = images.new_zeros(images.shape[0], 0, dtype=torch.float32)
         if self.encoder is not None:
             features = self.encoder(to_float(self.correction(self.resize(images))))
-        return self.readout(self.space.log_scale(scores) if self.space else scores, features).softmax(1)
+        if scores is None:
+            scores = features[:, :0]
+        elif self.space:
+            scores = self.space.log_scale(scores)
+        probabilities = self.readout(scores, features).softmax(1)
+        return self.familiarity.temper(probabilities, features) if self.familiarity else probabilities
 
 
 class _MatrixInput(nn.Module):

@@ -11,7 +11,7 @@ from typing import Any
 from ..adapter import Adapter
 from ..core.registry import as_provider, bind_texts
 from ..core.signatures import passes_keywords_to
-from ..data import class_texts, load_task
+from ..data import class_texts, find_images, load_task
 from ..data.objects import is_path
 from ..encoders import EncoderSpec, load_encoder
 from ..encoders.cache import cached_features
@@ -23,14 +23,17 @@ from ..readouts.labels import MIN_SHOTS, Labels
 from ..readouts.probes import probe_texts
 from ..settings import Settings
 from .candidate import TrainingSet
-from .copies import find_copies
+from .copies import find_copies, shrink
 from .identity import FitIdentity
 from .job import Job, Status
-from .pipeline import build_stages
+from .pipeline import build_stages, has_local_head
 from .plan import Caps, Plan, make_plan
 from .presets import notes_on_preset
 from .randomness import seeded
+from .stages.teach import Teach
+from .teaching.pool import Pool
 
+DEFAULT_TOLERANCE = 0.5
 _LARGEST_SIZE = 4096
 
 
@@ -39,6 +42,7 @@ def plan_fit(
     data: Any,
     *,
     test: Any = None,
+    unlabelled: Any = None,
     labels: str | Path | Mapping[str, str] | None = None,
     shots: int | None = None,
     method: str = "gated",
@@ -46,6 +50,7 @@ def plan_fit(
     settings: Mapping[str, Any] | None = None,
     encoder: str | None = None,
     prompt_only: bool = False,
+    tolerance: float = DEFAULT_TOLERANCE,
     size: int | None = None,
     budget: int | None = None,
     max_cost: float | None = None,
@@ -56,6 +61,7 @@ def plan_fit(
 
     Keywords:
         test: Labelled images to score on, in any form that `data` takes.
+        unlabelled: Images without labels that teach the local head, in any form that `predict` takes.
         labels: The text that describes each class, as a `class,text` CSV file or a mapping.
         shots: The number of training images to draw for each class. By default all are used.
         method: "gated", "caption", "blackvip", "bar", "vp", or "none" for no prompt.
@@ -63,6 +69,7 @@ def plan_fit(
         settings: Changes to the method's settings, as `--set` makes them.
         encoder: The local model: a transformers backbone, "scratch", "pca" or "none".
         prompt_only: Fit no readout, so that the provider's own answer is the class.
+        tolerance: The points of accuracy that routing may give up, against sending every image.
         size: The side of the images that are sent, in pixels.
         budget: The most images to send for learning.
         max_cost: The most US dollars to spend, test images included.
@@ -77,21 +84,36 @@ def plan_fit(
     prompt = prompt_class(chosen)
     make_optimiser(chosen)
     provider = as_provider(provider)
-    if provider is None and not (chosen.readout and chosen.encoder != "none"):
+    if provider is None and not has_local_head(chosen):
         raise UsageError(
             "--provider none needs an encoder and a readout: use the default method and encoder."
+        )
+    if not isinstance(tolerance, int | float) or not 0 <= tolerance <= 100:
+        raise UsageError(f"tolerance is in points of accuracy, from 0 to 100, not {tolerance!r}.")
+    teaches = provider is not None and has_local_head(chosen)
+    if unlabelled is not None and not teaches:
+        raise UsageError(
+            "--unlabelled teaches the local head with the provider's replies, so it needs a provider, an "
+            "encoder and a readout. Leave it out, or use the default method without --prompt-only."
         )
     task = load_task(data, test, size=_size(provider, size), shots=shots, seed=seed)
     train, notes = task.train, list(task.notes)
     texts = class_texts(train.classes, labels)
 
-    labelled = Labels(train.targets, find_copies(train), len(train.classes))
+    items = task.unlabelled + ([] if unlabelled is None else find_images(unlabelled, notes))
+    pool = Pool.of(items if teaches else [], task, seed)
+    labelled = Labels(
+        train.targets, find_copies(shrink(train.pixels), train.targets, train.names), len(train.classes)
+    )
     notes += _notes_on(labelled, chosen)
 
     bound, bound_texts, stages, plan = provider, None, [], Plan()
     if provider is not None:
         bound, bound_texts = _bind(provider, train.classes, texts, chosen)
-        stages = build_stages(chosen, bound.info, train.classes, texts, prompt_only=prompt_only, seed=seed)
+        teach = Teach(pool, tolerance / 100)
+        stages = build_stages(
+            chosen, bound.info, train.classes, texts, teach=teach, prompt_only=prompt_only, seed=seed
+        )
         plan, left_out = make_plan(
             [stage.cost(labelled) for stage in stages],
             bound.info,
@@ -118,14 +140,18 @@ def plan_fit(
         method=method,
         settings=chosen,
         seed=seed,
+        tolerance=tolerance,
+        pool=pool,
         stages=stages,
         plan=plan,
         max_cost=max_cost,
         rate=rate,
-        identity=FitIdentity.of(train, texts, provider, bound, chosen, local_model.spec, seed),
+        identity=FitIdentity.of(
+            train, texts, pool, provider, bound, chosen, local_model.spec, seed, tolerance
+        ),
         command=_command(bound, arguments),
         notes=notes,
-        data_paths=[Path(given).expanduser() for given in (data, test) if is_path(given)],
+        data_paths=[Path(given).expanduser() for given in (data, test, unlabelled) if is_path(given)],
     )
 
 
@@ -219,6 +245,8 @@ def _command(provider: Provider | None, arguments: dict[str, Any]) -> str | None
     for key in spec.withheld if spec else ():
         words += ["-o", f"{key}=..."]
     for key, value in arguments.items():
+        if key == "tolerance" and value == DEFAULT_TOLERANCE:
+            continue
         if not isinstance(value, str | Path | int | float | None):
             return None
         if value is not None and value is not False:

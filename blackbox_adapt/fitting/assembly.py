@@ -2,8 +2,11 @@
 
 import json
 
+import torch
+from torch import Tensor
+
 from ..adapter.files import ProviderRecord
-from ..adapter.results import FitResults, PartScore
+from ..adapter.results import FitResults, PartScore, RouteResults
 from ..core.wording import PART_NAMES
 from ..encoders import Encoder, EncoderSpec, load_encoder
 from ..prompts import NoPrompt
@@ -11,6 +14,9 @@ from ..query.layer import QueryLayer
 from .candidate import Candidate
 from .plan import Plan
 from .suspects import find_suspects
+from .teaching.thresholds import TradeOff
+
+CURVE_POINTS = 21
 
 
 def provider_record(candidate: Candidate, layer: QueryLayer, texts: list[str] | None) -> ProviderRecord:
@@ -31,30 +37,20 @@ def provider_record(candidate: Candidate, layer: QueryLayer, texts: list[str] | 
 def needed_encoder(candidate: Candidate) -> Encoder:
     """No encoder, if nothing reads its features."""
     encoder = candidate.training.encoder
-    if candidate.prompt.reads_features or candidate.classifier.readout.reads_features:
+    if candidate.student or candidate.prompt.reads_features or candidate.classifier.readout.reads_features:
         return encoder
     return load_encoder(EncoderSpec("none", encoder.spec.output))
 
 
-def summarise(candidate: Candidate, method: str, plan: Plan, images_used: int) -> FitResults:
+def summarise(
+    candidate: Candidate, method: str, tolerance: float, plan: Plan, images_used: int
+) -> FitResults:
     """The results that need no test image."""
     notes = list(candidate.notes)
-    # Only a fit with a provider looks for a correction.
-    uncorrected = not candidate.training.correction
-    if candidate.scored and not candidate.classifier.readout.score_weight.any():
-        notes.append(
-            "The provider adds nothing to the local encoder, so this adapter does not call it."
-            + " --provider none gives the same without sending an image." * uncorrected
-        )
-    elif candidate.provider_adds is False:
-        notes.append(
-            "On the training images the provider adds nothing measurable to the local encoder."
-            + " --provider none makes an adapter that calls nothing." * uncorrected
-        )
     if candidate.moves:
         notes.append(f"What the prompt does: {'; '.join(candidate.moves)}.")
     estimates = {name: candidate.parts[name].estimate for name in PART_NAMES if name in candidate.parts}
-    return FitResults(
+    results = FitResults(
         method=method,
         classes=candidate.training.images.classes,
         distinct_images=len(candidate.training.labels.groups.unique()),
@@ -66,6 +62,7 @@ def summarise(candidate: Candidate, method: str, plan: Plan, images_used: int) -
         },
         sources=candidate.classifier.sources,
         provider_adds=candidate.provider_adds,
+        share_sent=float(candidate.classifier.readout.score_weight.any()),
         prompt_kept=bool(candidate.training.correction) or not isinstance(candidate.prompt, NoPrompt),
         moves=candidate.moves,
         suspects=find_suspects(candidate),
@@ -74,6 +71,44 @@ def summarise(candidate: Candidate, method: str, plan: Plan, images_used: int) -
         steps=candidate.log.steps,
         plan=plan.summary(),
         notes=notes,
+    )
+    if results.share_sent and candidate.student and candidate.student.trade_off:
+        _add_route(results, candidate.student.trade_off, tolerance)
+    if candidate.scored and not results.share_sent:
+        # Only a fit with a provider looks for a correction, or is taught.
+        same = not (candidate.training.correction or (candidate.student and candidate.student.taught))
+        results.notes.append(
+            "The provider adds too little to the local head to pay for, so predictions send no image."
+            + " --provider none does about as well without sending any to learn." * same
+        )
+    return results
+
+
+def _add_route(results: FitResults, trade_off: TradeOff, tolerance: float) -> None:
+    """Each estimate is that for sending every image, less the expected loss.
+
+    The local head's own would be too high once it has been taught by a readout that saw the labels.
+    """
+    send_all = results.parts["adapter"]
+
+    def less(loss: Tensor) -> PartScore:
+        estimate = send_all.estimate and round(min(1.0, send_all.estimate - float(loss)), 6)
+        return send_all.model_copy(update={"estimate": estimate})
+
+    points = torch.linspace(0, len(trade_off.losses) - 1, CURVE_POINTS).long().unique().tolist()
+    curve = [
+        (float(trade_off.shares_sent[point]), less(trade_off.losses[point]).estimate) for point in points
+    ]
+    results.share_sent, results.parts["adapter"] = (
+        trade_off.share_sent,
+        less(trade_off.losses[trade_off.chosen]),
+    )
+    results.route = RouteResults(
+        tolerance=tolerance,
+        send_below=trade_off.route.send_below,
+        send_all=send_all,
+        send_none=less(trade_off.losses[-1]),
+        curve=[(round(share, 4), accuracy) for share, accuracy in curve if accuracy is not None],
     )
 
 

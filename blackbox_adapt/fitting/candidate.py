@@ -14,11 +14,13 @@ from ..data import LabelledImages
 from ..encoders import Encoder
 from ..encoders.cache import cached_features
 from ..prompts import Prompt
+from ..readouts.familiarity import Familiarity
 from ..readouts.labels import Labels
 from ..readouts.readout import Readout
 from ..readouts.sources import Source, local_sources
 from .classifiers import Classifier, combine
 from .judge import Estimate, Judge
+from .teaching.thresholds import TradeOff
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class TrainingSet:
     @cached_property
     def local_head(self) -> Classifier | None:
         """The classifier that calls nothing; None without an encoder."""
-        if not self.encoder.width:
+        if not self.encoder.width or not len(self):
             return None
         return combine(self.local_sources, self.labels, scores=0, features=self.encoder.width)
 
@@ -100,6 +102,18 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Student:
+    """The local head that an adapter keeps, how it knows an unfamiliar image, and when it must ask."""
+
+    head: Readout
+    familiarity: Familiarity
+    #: The unlabelled images that it learned from.
+    taught: int = 0
+    #: None if too few images have replies to judge the head by.
+    trade_off: TradeOff | None = None
+
+
+@dataclass(frozen=True)
 class TrainingLog:
     """What the attempt to learn a prompt did, whether or not the prompt was kept."""
 
@@ -114,6 +128,8 @@ class Candidate:
     prompt: Prompt
     #: None until the provider has been asked.
     scored: ScoredPass | None = None
+    #: None for a method that has no readout or no encoder.
+    student: Student | None = None
     #: By the names in `PART_NAMES`. "adapter" is what would be saved now.
     parts: dict[str, Part] = field(default_factory=dict)
     #: What the prompt does, in words.

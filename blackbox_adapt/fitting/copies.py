@@ -14,8 +14,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from ..core.pixels import to_float
-from ..data import LabelledImages
+from ..core.pixels import to_float, to_pixels
+from ..data.loading import digest
 
 _SIDE = 16
 #: Copies are this much closer than unrelated images are, by one minus the correlation of their thumbnails.
@@ -30,15 +30,25 @@ _ZOOMS, _DEGREES, _SHIFTS = (1.0, 0.85), (0, -10, 10), (0.0, -0.08, 0.08)
 _ROBOFLOW_SUFFIX = re.compile(r"\.rf\.[0-9a-f]+\.\w+$")
 
 
-def find_copies(images: LabelledImages) -> Tensor:
-    """A group number for each image. Copies may be mirrored, turned, cropped a little or relit."""
-    pixels, targets = images.pixels, images.targets
-    thumbnails = torch.cat([F.adaptive_avg_pool2d(to_float(part), 2 * _SIDE) for part in pixels.split(64)])
+def shrink(pixels: Tensor) -> Tensor:
+    """The 8-bit thumbnails that copies are found by."""
+    return torch.cat(
+        [to_pixels(F.adaptive_avg_pool2d(to_float(part), 2 * _SIDE)) for part in pixels.split(64)]
+    )
+
+
+def find_copies(small: Tensor, targets: Tensor, names: list[str]) -> Tensor:
+    """A group number for each thumbnail. Copies may be mirrored, turned, cropped a little or relit."""
+    if not len(small):
+        return targets
+    thumbnails = to_float(small)
     plain = _views(thumbnails, _poses()[:1])[:, 0]
-    originals = [_ROBOFLOW_SUFFIX.sub("", name) for name in images.names]
-    links = [_equal_pairs(keys, targets) for keys in (images.digests(), originals)]
+    originals = [_ROBOFLOW_SUFFIX.sub("", name) for name in names]
+    links = [_equal_pairs(keys, targets) for keys in (list(map(digest, small)), originals)]
     for target in targets.unique():
         others = (targets != target).nonzero()[:, 0]
+        if not len(others):
+            break
         others = plain[others[:: math.ceil(len(others) / _OTHERS)]]
         members = (targets == target).nonzero()[:, 0]
         # Copies sort together by name, so overlapping blocks find them without comparing every pair.
@@ -46,7 +56,7 @@ def find_copies(images: LabelledImages) -> Tensor:
             rows = members[start : start + _BLOCK]
             links.append(rows[_near_pairs(thumbnails[rows], plain[rows], others)])
     left, right = torch.cat(links).T.numpy()
-    graph = coo_array(([True] * len(left), (left, right)), shape=(len(pixels), len(pixels)))
+    graph = coo_array(([True] * len(left), (left, right)), shape=(len(small), len(small)))
     return torch.from_numpy(connected_components(graph, directed=False)[1]).long()
 
 

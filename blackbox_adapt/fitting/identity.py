@@ -13,6 +13,7 @@ from ..data import LabelledImages
 from ..encoders import EncoderSpec
 from ..provider import Provider
 from ..settings import Settings
+from .teaching.pool import Pool
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,13 @@ class FitIdentity:
         cls,
         train: LabelledImages,
         texts: list[str],
+        pool: Pool,
         provider: Provider | None,
         bound: Provider | None,
         settings: Settings,
         encoder: EncoderSpec,
         seed: int,
+        tolerance: float,
     ) -> FitIdentity:
         """`bound` is `provider` with the classes' texts."""
         digests, targets, values = train.digests(), train.targets.tolist(), settings.model_dump()
@@ -42,8 +45,9 @@ class FitIdentity:
             data[train.classes[target]]["images"].append(image)
         current = {
             "data": data,
+            "unlabelled images": digest(sorted(item.name for item in pool.items)) if pool else None,
             "provider": _provider_digest(provider),
-            "settings": values | {"seed": seed, "encoder": asdict(encoder)},
+            "settings": values | {"seed": seed, "encoder": asdict(encoder), "tolerance": tolerance},
         }
         format_1 = [
             {

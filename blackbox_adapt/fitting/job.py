@@ -36,6 +36,8 @@ from .running import run_stages
 from .scoring import score_test
 from .splits import spread
 from .stages.base import Journal, Stage
+from .teaching.pool import Pool
+from .teaching.student import alone
 
 log = logging.getLogger("blackbox_adapt")
 
@@ -62,6 +64,9 @@ class Job:
     method: str
     settings: Settings
     seed: int
+    #: In points of accuracy.
+    tolerance: float
+    pool: Pool
     stages: list[Stage]
     plan: Plan
     max_cost: float | None
@@ -166,9 +171,11 @@ class Job:
                 self._calibrate(layer, folder)
                 candidate, used = run_stages(self.stages, plan, candidate, layer, journal)
                 layer.confirm()
+            else:
+                candidate = alone(candidate)
             if folder and folder.finished and candidate.cut_short:
                 raise CapReached(f"{' '.join(candidate.notes)} The adapter in {folder.out} is unchanged.")
-            results = summarise(candidate, self.method, plan, used)
+            results = summarise(candidate, self.method, self.tolerance, plan, used)
             results.notes[:0] = self.notes
             adapter, scored = self._adapter(candidate, layer, results), None
             record_spending(results, layer, plan)
@@ -180,7 +187,7 @@ class Job:
                 record_spending(results, layer, plan)
         if folder:
             adapter.save(folder.out)
-            tested = (scored.images, scored.logits) if scored else None
+            tested = (scored.images, scored.probabilities) if scored else None
             write_report(folder.out / "report.html", adapter, self.task.train, tested, self.command)
             folder.finish(budget=plan.budget, test=scored and self.test_digest)
         return adapter
@@ -215,6 +222,7 @@ class Job:
 
     def _adapter(self, candidate: Candidate, layer: QueryLayer | None, results: FitResults) -> Adapter:
         encoder, readout = needed_encoder(candidate), candidate.classifier.readout
+        student = candidate.student
         manifest = Manifest(
             classes=self.task.train.classes,
             size=self._size,
@@ -226,6 +234,7 @@ class Job:
             encoder=encoder.spec,
             provider=provider_record(candidate, layer, self.texts) if layer else None,
             readout_pooled=readout.pooled,
+            route=student.trade_off.route if student and student.trade_off else None,
             training_digests=self.task.train.digests(),
             results=results,
         )
@@ -237,4 +246,6 @@ class Job:
             readout,
             candidate.log.history,
             self.provider,
+            local_head=student.head if student and readout.score_weight.any() else None,
+            familiarity=student.familiarity if student else None,
         )

@@ -9,8 +9,14 @@ from .stages.base import Stage
 from .stages.clean_pass import CleanPass
 from .stages.correction import CorrectAndSteer
 from .stages.prompt import LearnPrompt, TryPrompt
+from .stages.teach import Teach
 from .training.briefing import from_features, from_local_head
 from .training.captioning import choose_captions
+
+
+def has_local_head(settings: Settings) -> bool:
+    """Whether the adapter can answer alone, and so can be taught and routed."""
+    return settings.readout and settings.encoder != "none"
 
 
 def build_stages(
@@ -19,6 +25,7 @@ def build_stages(
     classes: list[str],
     texts: list[str],
     *,
+    teach: Teach,
     prompt_only: bool,
     seed: int,
 ) -> list[Stage]:
@@ -46,4 +53,4 @@ def build_stages(
         stage = guarded if settings.guarded else LearnPrompt
         optional = settings.guarded and settings.readout
         stages.append(stage(settings, reader, brief, openings, optional, seed))
-    return stages
+    return [*stages, teach] if has_local_head(settings) else stages

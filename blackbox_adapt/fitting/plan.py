@@ -11,7 +11,7 @@ from ..provider import ProviderInfo
 from ..query.drift import DRIFT_CHECKS
 from ..query.meter import affordable
 
-#: What the default budget leaves for learning a prompt.
+#: What the default budget leaves for learning a prompt, and the most that it adds for teaching.
 DEFAULT_TRAINING = 2500
 #: Images to prove that a provider whose replies are all alike does react.
 TEST_CARDS = 4
@@ -95,20 +95,15 @@ def make_plan(
         )
 
     cap = cap if room is None else min(cap, room - scoring)
+    flexible = any(cost.wanted for cost in funded)
     final_reserve = min(images // 3 + 8, cap - least) if passes > 1 and info.remote else 0
-    reserve = min(final_reserve + _reserve(info, cap if least_training else images), cap - least)
-    training = least_training and cap - passes * images - reserve
+    reserve = min(final_reserve + _reserve(info, cap if flexible else images), cap - least)
+    training = cap - passes * images - reserve if flexible else least_training
     if not training and info.remote:
         # Enough for every image to fail once.
         reserve = min(cap - least, images + _reserve(info, 0))
     budget = passes * images + training + reserve
-    wishes = sum(cost.wanted for cost in funded) or 1
-    shares = (
-        cost.least + (training - least_training) * cost.wanted // wishes
-        if cost in funded and (cost.passes or cost.least)
-        else None
-        for cost in costs
-    )
+    shares = _share_out(training, funded)
     rate = caps.rate or info.rate
     plan = Plan(
         clean_pass=images,
@@ -120,9 +115,19 @@ def make_plan(
         test=test,
         cost_usd=None if info.price is None else (budget + test) * info.price + errands,
         seconds=(budget + test) / rate if rate else None,
-        shares=tuple(shares),
+        shares=tuple(shares.get(cost) for cost in costs),
     )
     return plan, notes
+
+
+def _share_out(images: int, costs: Sequence[Cost]) -> dict[Cost, int]:
+    """Each stage gets its least, and an equal part of the rest. What one does not want goes to the others."""
+    spare, shares = images - sum(cost.least for cost in costs), {}
+    for done, cost in enumerate(sorted(costs, key=lambda cost: cost.wanted)):
+        others = len(costs) - done - 1
+        extra = min(spare // (others + 1), max(0, cost.wanted - cost.least)) if others else spare
+        shares[cost], spare = cost.least + extra, spare - extra
+    return shares
 
 
 def _reserve(info: ProviderInfo, images: int) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from torch import Tensor
@@ -13,10 +13,11 @@ from ..provider import ProviderInfo
 from ..readouts.labels import Labels
 from ..readouts.mappings import assign_labels, by_name, find_class_columns, loose, require_labels
 from ..readouts.readout import Readout
-from ..readouts.sources import score_sources
+from ..readouts.sources import Source, score_sources
 from ..settings import MappingName
 from .candidate import ScoredPass, TrainingSet
 from .classifiers import Classifier, calibrated, combine
+from .judge import CLEAR
 
 _NOT_THE_CLASSES = (
     "--prompt-only needs a provider whose labels are the classes, and this one's are not. "
@@ -142,12 +143,22 @@ class FullReader(MappingReader):
     ) -> Classifier:
         labels = training.labels
         sources = score_sources(scores, class_columns, labels, truncated=space.truncated)
+        # What one source gains by luck would otherwise be paid for with every prediction.
+        if labels.enough and _informed(training.local_sources, training) and not _informed(sources, training):
+            sources = {}
         return combine(
             training.local_sources | sources,
             labels,
             scores=len(space.labels),
             features=training.encoder.width,
         )
+
+
+def _informed(sources: Mapping[str, Source], training: TrainingSet) -> bool:
+    """Whether any of them clearly beats guessing."""
+    rows = training.labels.checkable
+    logits = [source.cross_validated[rows] for source in sources.values()]
+    return any(training.judge.on(rows).prefers(each, 0 * each, risk=CLEAR) for each in logits)
 
 
 def _beats(zero_shot: Classifier, fitted: Classifier, training: TrainingSet) -> bool:

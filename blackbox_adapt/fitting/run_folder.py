@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,7 @@ class RunFolder:
         self._folder = self._record.parent
         self._checkpoint = self._folder / "checkpoint.safetensors"
         self._reference = self._folder / "reference.json"
+        self._memory = self._folder / "remembered.json"
         self.spending = out / SPENDING
 
     def resumes(self, *, fresh: bool) -> bool:
@@ -73,7 +74,7 @@ class RunFolder:
             ) from None
         with lock:
             if not (resumed := self.resumes(fresh=fresh)):
-                for path in (self._checkpoint, self._reference, self.spending):
+                for path in (self._checkpoint, self._memory, self._reference, self.spending):
                     path.unlink(missing_ok=True)
                 self._write_record(fingerprint(self._identity.current), fresh=fresh, finished=None)
             try:
@@ -109,6 +110,14 @@ class RunFolder:
     def keep_reference(self, reference: Reference) -> None:
         write_atomically(self._reference, reference.model_dump_json(exclude={"form"}).encode())
 
+    def remember(self, name: str, find: Callable[[], Any]) -> Any:
+        with _reading(self._memory):
+            memory = dict(json.loads(self._memory.read_bytes())) if self._memory.exists() else {}
+        if name not in memory:
+            memory[name] = find()
+            write_atomically(self._memory, json.dumps(memory).encode())
+        return memory[name]
+
     def finish(self, **facts: Any) -> None:
         self._write_record(self._read_record()["name"], fresh=False, finished=facts)
 
@@ -143,8 +152,10 @@ class RunFolder:
     def _from_format_1(self, digests: dict[str, str]) -> dict[str, Any]:
         """Format 1 kept only digests. Each that is this fit's stands for what this fit has now."""
         identity = {
-            key: value if any(each[key] == digests[key] for each in self._identity.format_1) else digests[key]
-            for key, value in self._identity.current.items()
+            key: self._identity.current[key]
+            if any(each[key] == old for each in self._identity.format_1)
+            else old
+            for key, old in digests.items()
         }
         return {"identity": identity, "name": fingerprint(digests)}
 

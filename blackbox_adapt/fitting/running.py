@@ -16,15 +16,17 @@ def run_stages(
     candidate, used, unspent, later = start, 0, 0, plan.training
     for stage, share in funded:
         later -= share
-        own_pass = stage.cost(start.training.labels).passes * len(start.training)
+        cost = stage.cost(start.training.labels)
+        own_pass = cost.passes * len(start.training)
+        if candidate.cut_short and own_pass:
+            continue
         allowance = Allowance(
             layer,
-            images=share + unspent,
-            keep=own_pass and own_pass + plan.final_reserve,
+            images=0 if candidate.cut_short else share + unspent,
+            keep=own_pass and own_pass + later + plan.final_reserve,
             set_aside=own_pass + later + plan.reserve,
         )
         candidate = stage.run(candidate, allowance, journal)
-        used, unspent = used + allowance.used + allowance.used_in_passes, max(0, allowance.left)
-        if candidate.cut_short:
-            break
+        used += allowance.used + allowance.used_in_passes
+        unspent = max(0, allowance.left + own_pass - allowance.used_in_passes)
     return candidate, used

@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cache
 
+import torch
 from torch import Tensor
 
 from ..adapter import Adapter, Predictor
 from ..adapter.connection import Connection
-from ..adapter.predictor import Observation, answered
+from ..adapter.prepared import Observation, answered
 from ..adapter.results import FitResults
+from ..adapter.routing import Route
 from ..core.metrics import accuracy, evaluation
 from ..corrections import Correction
 from ..data import LabelledImages
@@ -19,15 +21,16 @@ from ..encoders.cache import cached_features
 from ..errors import CapReached
 from ..prompts import NoPrompt, PromptShape
 from ..query.layer import QueryLayer
+from .assembly import CURVE_POINTS
 from .candidate import Candidate
 
 
 @dataclass(frozen=True)
 class Scored:
-    """The test images that the adapter answered, and its logits for them."""
+    """The test images that the adapter answered, and its probabilities for them."""
 
     images: LabelledImages
-    logits: Tensor
+    probabilities: Tensor
 
 
 class _CachingPredictor(Predictor):
@@ -64,8 +67,10 @@ def score_test(
     try:
         # The adapter goes first: if the cap ends the scoring, that is the figure to have.
         predictor, seen = observe(manifest.prompt_kept, record is not None)
-        scored = Scored(answered(test, seen.refused), predictor.logits(seen))
-        results.test = evaluation(scored.logits, scored.images.targets, test.classes)
+        scored = Scored(answered(test, seen.refused), predictor.probabilities(seen))
+        if results.route and manifest.route:
+            scored = _routed(scored, whole.probabilities(seen.features), manifest.route, results)
+        results.test = evaluation(scored.probabilities, scored.images.targets, test.classes)
         results.parts["adapter"].test = results.test.accuracy
         for name, part in candidate.parts.items():
             if name != "adapter":
@@ -77,3 +82,19 @@ def score_test(
         results.notes.append(f"Scoring the test images did not finish. {error}")
         return None
     return scored
+
+
+def _routed(all_sent: Scored, local: Tensor, route: Route, results: FitResults) -> Scored:
+    """What the route would have answered. Every image was sent, so that other routes can be compared."""
+    assert results.route is not None
+    targets, unsure = all_sent.images.targets, route.unsure(local)
+
+    def sending(rows: Tensor) -> Tensor:
+        return torch.where(rows[:, None], all_sent.probabilities, local)
+
+    doubt_rank = local.amax(1).argsort(stable=True).argsort()
+    counts = torch.linspace(0, len(local), CURVE_POINTS).long().unique().tolist()
+    curve = [(count / len(local), accuracy(sending(doubt_rank < count), targets)) for count in counts]
+    results.route.curve, results.share_sent = curve, int(unsure.sum()) / len(unsure)
+    results.route.send_none.test, results.route.send_all.test = curve[0][1], curve[-1][1]
+    return Scored(all_sent.images, sending(unsure))

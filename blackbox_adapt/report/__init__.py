@@ -8,11 +8,12 @@ from torch import Tensor
 
 from ..adapter import Adapter
 from ..core.paths import write_atomically
-from ..core.wording import PART_NAMES, dollars, percent
+from ..core.wording import dollars, percent
 from ..data import LabelledImages
-from .chart import coverage_curve, learning_curve, reliability_plot
+from .chart import cost_curve, coverage_curve, learning_curve, reliability_plot
 from .confusion import confusion
 from .pictures import examples, mistakes, suspects
+from .summary import table_rows, verdict
 
 
 def write_report(
@@ -22,7 +23,7 @@ def write_report(
     tested: tuple[LabelledImages, Tensor] | None,
     command: str | None,
 ) -> None:
-    """`tested` is the test images with the adapter's logits for them."""
+    """`tested` is the test images with the adapter's probabilities for them."""
     manifest, results = adapter.manifest, adapter.manifest.results
     assert results is not None
     record, test = manifest.provider, results.test
@@ -30,7 +31,9 @@ def write_report(
         manifest=manifest,
         results=results,
         provider="none" if record is None else record.spec.name if record.spec else "made in Python",
-        part_names=PART_NAMES,
+        rows=table_rows(results),
+        verdict=verdict(results),
+        cost=cost_curve(results),
         loss=learning_curve(adapter.history, "loss", results.price_usd),
         held_out=learning_curve(adapter.history, "held_out_loss", results.price_usd),
         examples=examples(adapter, tested[0] if tested else training) if manifest.prompt_kept else [],

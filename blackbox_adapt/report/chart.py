@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..adapter.results import FitResults
 from ..core.metrics import ConfidenceBin, Coverage, wilson_interval
 from ..core.wording import dollars
 
@@ -47,6 +48,27 @@ def learning_curve(history: Sequence[dict[str, Any]], column: str, price: float 
         )
         top.xaxis.set_major_formatter(lambda usd, _: dollars(usd))
         top.tick_params(colors=_GREY, labelsize=9)
+    return plot.uri()
+
+
+def cost_curve(results: FitResults) -> str | None:
+    """Accuracy against what predicting costs, for every threshold at which the adapter could send."""
+    if not (results.route and results.route.curve):
+        return None
+    unit, chosen = results.cost_per_1000(1), results.parts["adapter"]
+    scale, plot = unit or 100, Plot()
+    shares, accuracies = np.array(results.route.curve).T
+    plot.axes.plot(scale * shares, 100 * accuracies, color=_BLUE)
+    marks = [("The adapter", results.share_sent, chosen, "o", _BLUE)]
+    marks += [
+        ("The provider alone", 1, each, "s", _GREY) for each in [results.parts.get("zero_shot")] if each
+    ]
+    for name, share, score, marker, colour in marks:
+        if (accuracy := score.test if results.test else score.estimate) is not None:
+            plot.axes.plot(scale * share, 100 * accuracy, marker, color=colour, label=name, clip_on=False)
+    plot.axes.legend(fontsize=8, frameon=False)
+    plot.axes.set(xlim=(0, scale), ylabel="Accuracy (%)")
+    plot.axes.set_xlabel("US dollars for 1,000 predictions" if unit else "Images sent (%)")
     return plot.uri()
 
 

@@ -55,9 +55,9 @@ def examples(adapter: Adapter, images: LabelledImages) -> list[dict[str, Any]]:
     ]
 
 
-def mistakes(images: LabelledImages, logits: Tensor) -> list[dict[str, Any]]:
+def mistakes(images: LabelledImages, probabilities: Tensor) -> list[dict[str, Any]]:
     """The wrong answers that were given with the most confidence."""
-    confidence, predicted = logits.double().softmax(1).max(1)
+    confidence, predicted = probabilities.max(1)
     order = confidence.argsort(descending=True, stable=True)
     return [
         {

@@ -6,7 +6,7 @@ from blackbox_adapt.core.metrics import evaluation
 
 def scored(confidences, right):
     first = torch.tensor(confidences)
-    return evaluation(torch.stack([first, 1 - first], 1).log(), 1 - torch.tensor(right), ["a", "b"])
+    return evaluation(torch.stack([first, 1 - first], 1), 1 - torch.tensor(right), ["a", "b"])
 
 
 def test_coverage_and_reliability_of_a_worked_example():

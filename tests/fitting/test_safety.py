@@ -43,6 +43,7 @@ def test_a_useless_provider_is_named_and_gets_little_of_the_budget():
     assert results["accuracy"] >= results["parts"]["local"]["test"] - 0.03
     assert results["images_saved"] > 5000
     assert sum(provider.sent) - results["test_images_sent"] == 10_000 - results["images_saved"]
+    assert adapter.evaluate(colour_images(2, seed=2))["images_sent"] == 0
 
 
 def test_a_readout_on_a_few_shots_does_not_spoil_a_provider_that_is_right():

@@ -87,7 +87,7 @@ def test_the_wilson_interval_is_scipys(right, count):
 
 def test_evaluation_agrees_with_scikit_learn_and_known_values():
     targets, predicted = torch.tensor([0] * 6 + [1] * 4), torch.tensor([0] * 5 + [1] * 4 + [0])
-    results = evaluation(math.log(19) * torch.eye(2)[predicted], targets, ["a", "b"]).as_json()
+    results = evaluation(0.05 + 0.9 * torch.eye(2)[predicted], targets, ["a", "b"]).as_json()
     assert results["confusion"] == confusion_matrix(targets, predicted).tolist()
     assert results["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(targets, predicted))
     assert results["per_class"]["b"] == pytest.approx(

@@ -68,15 +68,15 @@ def write_with_classes(path, adapter, classes, names):
     random = torch.Generator().manual_seed(0)
     pixels = torch.randint(256, (len(names), SIZE, SIZE, 3), dtype=torch.uint8, generator=random)
     images = LabelledImages(pixels, torch.arange(len(names)) % len(classes), names, classes)
-    logits = torch.randn(len(names), len(classes), generator=random)
+    probabilities = torch.randn(len(names), len(classes), generator=random).softmax(1)
     adapter.manifest.classes = classes
-    adapter.manifest.results.test = evaluation(logits, images.targets, classes)
+    adapter.manifest.results.test = evaluation(probabilities, images.targets, classes)
     adapter.manifest.results.suspects = [
         SuspectLabel(name=name, label=classes[0], looks_like=classes[1], chance_wrong=0.9)
         for name in names[:30]
     ]
-    write_report(path, adapter, images, (images, logits), f"bbadapt fit --data {names[0]}")
-    return images, logits
+    write_report(path, adapter, images, (images, probabilities), f"bbadapt fit --data {names[0]}")
+    return images, probabilities
 
 
 def test_a_fit_writes_every_section_and_sends_nothing_for_it(tmp_path):
@@ -115,8 +115,8 @@ def test_200_classes_stay_quick_and_small_and_the_encoder_sees_a_handful(adapter
 
 def test_the_most_confident_mistakes_come_first(adapter, tmp_path):
     names = [f"file-{n}.png" for n in range(60)]
-    images, logits = write_with_classes(tmp_path / "r.html", adapter, ["a", "b", "c"], names)
-    confidence, predicted = logits.softmax(1).max(1)
+    images, probabilities = write_with_classes(tmp_path / "r.html", adapter, ["a", "b", "c"], names)
+    confidence, predicted = probabilities.max(1)
     worst = (confidence * (predicted != images.targets)).topk(12).indices
     section = read(tmp_path / "r.html").text.split("Worst mistakes")[1].split("To reproduce")[0]
     assert re.findall(r"file-\d+\.png", section) == [names[row] for row in worst]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 from torch import Tensor
 
@@ -51,10 +51,14 @@ class Allowance:
 
 @dataclass(frozen=True)
 class Journal:
-    """Where a long stage keeps its checkpoint, if anywhere, and whom it tells its latest loss."""
+    """Where a long stage keeps its progress, if anywhere, and whom it tells its latest loss."""
 
     folder: RunFolder | None
     on_loss: Callable[[float], None]
+
+    def remember(self, name: str, find: Callable[[], Any]) -> Any:
+        """The JSON value that `find` gave when this run first asked, for what a replay would find changed."""
+        return self.folder.remember(name, find) if self.folder else find()
 
 
 class Stage(Protocol):

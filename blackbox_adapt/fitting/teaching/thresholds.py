@@ -1,0 +1,123 @@
+"""How sure the local head must be to answer alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...adapter.routing import Route
+
+#: Above every confidence.
+_SEND_ALL = 1.01
+#: The local head's say, beside the readout's, in a guess at an unlabelled image's true class.
+_LOCAL_SAY = 0.5
+#: No class may lose this many of its labelled images, if their share of it is also this many tolerances.
+_CLASS_LOSS_IMAGES, _CLASS_LOSS_TOLERANCES = 2, 10
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One row an image: the labelled ones, then the unlabelled ones with replies, then those without.
+
+    No row's logits come from a classifier that was trained on that image.
+    """
+
+    local: Tensor
+    familiar: Tensor
+    #: 1 for an image that stands for the user's traffic, else 0.
+    typical: Tensor
+    #: The readout's logits, for the images with replies.
+    readout: Tensor
+    #: The classes of the labelled images.
+    targets: Tensor
+
+
+@dataclass(frozen=True)
+class TradeOff:
+    """Each way to route, from sending every image to sending none, and the one that was chosen."""
+
+    route: Route
+    shares_sent: Tensor
+    #: The accuracy that each is expected to give up.
+    losses: Tensor
+    chosen: int
+
+    @property
+    def share_sent(self) -> float:
+        return round(float(self.shares_sent[self.chosen]), 4)
+
+
+def choose_threshold(evidence: Evidence, tolerance: float) -> TradeOff:
+    """The route that sends the fewest images for an expected loss within `tolerance`, a fraction."""
+    confidence, guesses = evidence.local.softmax(1).max(1)
+    answers, classes = evidence.readout.argmax(1), evidence.local.shape[1]
+    sureness, order = (confidence * evidence.familiar).sort(descending=True, stable=True)
+    gains = _gains_from_sending(evidence, confidence)
+
+    def accumulated(values: Tensor, weights: Tensor) -> Tensor:
+        """The weighted mean of `values`, counting only the surest 0, 1, 2 and so on of the images."""
+        return F.pad((values * weights / weights.sum())[order].cumsum(0), (1, 0))
+
+    # The loss is bounded for the traffic as it is, and again as if every class were equally common.
+    as_they_come = evidence.typical * evidence.familiar
+    likely = torch.cat([evidence.targets, answers[len(evidence.targets) :], guesses[len(answers) :]])
+    balanced = as_they_come / likely.bincount(as_they_come, minlength=classes).clamp(min=1)[likely]
+    losses = torch.maximum(accumulated(gains, as_they_come), accumulated(gains, balanced))
+    # No threshold separates images that are equally sure.
+    separable = F.pad(sureness.diff() < 0, (1, 1), value=True)
+    allowed = (losses <= tolerance) & separable & _no_class_pays(evidence, order, tolerance)
+    kept = int(allowed.nonzero()[-1])
+
+    if kept == len(order):
+        send_below = 0.0
+    else:
+        send_below = float(sureness[kept - 1 : kept + 1].mean()) if kept else _SEND_ALL
+    sure = order[:kept]
+    compared = sure[sure < len(answers)]
+    disagreements = (1 - confidence[sure], (guesses[compared] != answers[compared]).float())
+    route = Route(
+        send_below=send_below, disagreement=max(float(each.mean().nan_to_num()) for each in disagreements)
+    )
+    shares = (1 - accumulated(torch.ones(len(order)), evidence.typical)).clamp(min=0)
+    return TradeOff(route, shares, losses, kept)
+
+
+def _gains_from_sending(evidence: Evidence, confidence: Tensor) -> Tensor:
+    """How much likelier each image is to be right if it is sent.
+
+    A few labels cannot count losses of half a point, so calibrated probabilities stand in for them.
+    """
+    labelled, answered = len(evidence.targets), len(evidence.readout)
+    readout, local = evidence.readout[labelled:], evidence.local[labelled:answered]
+    # Taking the readout for the truth would charge the local head for the readout's own mistakes.
+    truth = (readout + _LOCAL_SAY * local).softmax(1)
+    taught = (truth.gather(1, readout.argmax(1, True)) - truth.gather(1, local.argmax(1, True)))[:, 0]
+    surer = evidence.readout[:labelled].softmax(1).amax(1) - confidence[:labelled]
+    # Elsewhere, sending is expected to remove the same share of the local head's doubt as it does overall.
+    doubt = 1 - confidence
+    gains = doubt * (surer.sum() + taught.sum()).clamp(min=0) / doubt[:answered].sum().clamp(min=1e-6)
+    gains[labelled:answered] = taught
+    return gains
+
+
+def _no_class_pays(evidence: Evidence, order: Tensor, tolerance: float) -> Tensor:
+    """For the surest 0, 1, 2 and so on: whether answering them locally spares every class.
+
+    Calibration cannot see a class on which the local head is both sure and wrong, but its labels can.
+    """
+    targets = evidence.targets
+    right = [each[: len(targets)].argmax(1) == targets for each in (evidence.readout, evidence.local)]
+    lost = (right[0].int() - right[1].int()).tolist()
+    limits = (_CLASS_LOSS_TOLERANCES * tolerance * targets.bincount()).clamp(min=_CLASS_LOSS_IMAGES).tolist()
+    totals, spared = [0] * len(limits), [True]
+    paying: set[int] = set()
+    for row in order.tolist():
+        if row < len(targets):
+            target = int(targets[row])
+            totals[target] += lost[row]
+            (paying.add if totals[target] >= limits[target] else paying.discard)(target)
+        spared.append(not paying)
+    return torch.tensor(spared)
