@@ -203,7 +203,7 @@ class Adapter:
             data,
             classes=self.classes,
             size=manifest.size,
-            depth=manifest.depth,
+            decoding=manifest.decoding,
             exclude=manifest.training_digests,
         )
         for note in notes:

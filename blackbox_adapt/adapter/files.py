@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ..core.paths import require_adapter, write_atomically
 from ..core.scores import ScoreSpace
+from ..data import Decoding
 from ..encoders import EncoderSpec
 from ..errors import AdapterError, DamagedAdapter
 from ..provider import ProviderSpec
@@ -51,8 +52,8 @@ class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     classes: list[str] = Field(min_length=2)
     size: int = Field(ge=1, le=16384)
-    #: How images of more than 8 bits are scaled.
-    depth: dict[str, list[float]] | None
+    #: How files become pixels.
+    decoding: Decoding
     method: str
     seed: int
     settings: Settings

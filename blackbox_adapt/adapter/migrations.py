@@ -1,13 +1,17 @@
 """Bringing a stored adapter up to the current format, one version at a time, before it is validated."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 from torch import Tensor
 
+from ..data import Decoding
 from ..prompts.captions import NEVER
 
 FORMAT_VERSION = 2
+#: Apart from its `depth`, how every adapter of format 1 saw its images.
+FORMAT_1_DECODING = Decoding(grounds=(255,), convert_profiles=False, tiff_reader="pillow")
 
 
 def migrate(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> None:
@@ -18,6 +22,7 @@ def migrate(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> None:
 
 
 def _from_1(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    manifest["decoding"] = asdict(FORMAT_1_DECODING) | {"depth": manifest.pop("depth")}
     _separate_captions(manifest, tensors)
     _keep_local_pixels(manifest)
     if provider := manifest["provider"]:

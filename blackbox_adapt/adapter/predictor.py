@@ -75,7 +75,9 @@ class Predictor:
         if not 0 <= abstain_below <= 1:
             raise UsageError(f"abstain_below must be from 0 to 1, not {abstain_below}.")
         manifest = self.adapter.manifest
-        batches = stream_images(images, size=manifest.size, depth=manifest.depth, batch_size=self._batch_size)
+        batches = stream_images(
+            images, size=manifest.size, decoding=manifest.decoding, batch_size=self._batch_size
+        )
         with closing(batches), closing(self.observe(batches, streaming=True)) as observations:
             for seen in observations:
                 predictions = self._predictions(seen, abstain_below)

@@ -13,7 +13,7 @@ from .checks import check_classes, drop_seen, find_conflicts, match_test_classes
 from .listing import Item, Listing, clean, counted, raise_problems, some
 from .loading import Loaded, check_room, digest, load, load_training
 from .pixels import Decoding
-from .pixels.depth import Depth, OutOfRange
+from .pixels.depth import OutOfRange
 from .sources import list_task, list_test
 
 _CLASSES_NAMED = 30
@@ -58,10 +58,6 @@ class Task:
     notes: list[str]
     #: The training rows whose label is blank, not yet decoded. `stream_images` takes any part of the list.
     unlabelled: list[Item] = field(default_factory=list)
-
-    @property
-    def depth(self) -> Depth | None:
-        return self.decoding.depth
 
 
 def load_task(
@@ -112,7 +108,6 @@ def load_labelled(
     classes: Sequence[str],
     size: int,
     decoding: Decoding | None = None,
-    depth: Depth | None = None,
     exclude: Collection[str] = (),
 ) -> tuple[LabelledImages, list[str]]:
     """Images to score an adapter on, without those whose digests are in `exclude`, and notes."""
@@ -120,7 +115,7 @@ def load_labelled(
     notes, problems = listing.notes, listing.problems
     items = match_test_classes(listing, classes, notes, problems)
     check_room(len(items), size, problems)
-    loaded = load(items, size, decoding or Decoding(depth))
+    loaded = load(items, size, decoding or Decoding())
     raise_problems(problems + loaded.problems() + _conflicts(loaded))
     kept = drop_seen(items, loaded.digests, set(exclude), notes)
     if not kept:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import json
-import tempfile
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..core.paths import write_atomically
+from ..core.paths import staging, write_atomically
 from ..errors import UsageError
 
 if TYPE_CHECKING:
@@ -51,18 +50,17 @@ def export(adapter: Adapter, path: str | Path, format: str | None = None, *, for
     # The whole name, so that both formats can share a stem.
     description = path.with_name(f"{path.name}.json")
     _refuse_to_replace(modules, description, force)
-    path.parent.mkdir(parents=True, exist_ok=True)
 
     # Made first, so that a folder that cannot be written fails before the slow part.
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as staging:
+    with staging(path.parent) as staged:
         graphs, checked = convert(adapter, format)
         files = dict(zip(modules, graphs, strict=True))
         files[description] = json.dumps(_describe(adapter, format, files), indent=1).encode()
         # All are on disk before any takes its place, so a full disk cannot mix two exports.
         for target, content in files.items():
-            write_atomically(Path(staging, target.name), content)
+            write_atomically(staged / target.name, content)
         for target in files:
-            Path(staging, target.name).replace(target)
+            (staged / target.name).replace(target)
     return Exported(path, readout, description, checked, *modules[2:])
 
 
@@ -109,7 +107,8 @@ def _describe(adapter: Adapter, format: str, modules: dict[Path, bytes]) -> dict
         "readout": readout.name,
         "route": route,
         "size": manifest.size,
-        "depth": manifest.depth,
+        "depth": manifest.decoding.depth,
+        "decoding": asdict(manifest.decoding),
         "prompt_kept": manifest.prompt_kept,
         "classes": manifest.classes,
         "labels": record.space.labels if record else [],

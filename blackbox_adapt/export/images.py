@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -43,7 +44,7 @@ def write_prompted(adapter: Adapter, paths: Sequence[str | Path], out: Path) -> 
     names = _Names(out, [source for source in sources if isinstance(source, str)])
     manifest, preprocessor = adapter.manifest, adapter.preprocessor()
     # One at a time, so that no rounding depends on the other images.
-    batches = stream_images(sources, size=manifest.size, depth=manifest.depth, batch_size=1, exact=True)
+    batches = stream_images(sources, size=manifest.size, decoding=manifest.decoding, batch_size=1, exact=True)
 
     def outputs() -> Iterator[Item]:
         for item, batch in zip(items, batches, strict=True):
@@ -52,8 +53,8 @@ def write_prompted(adapter: Adapter, paths: Sequence[str | Path], out: Path) -> 
                 continue
             with torch.no_grad():
                 pixels = preprocessor(batch.pixels)[0]
-            mark = hashlib.sha256(os.fsencode(Path(item.source).resolve())).hexdigest()[:32]
-            yield Item(item.name, (names.choose(item.source, mark), pixels, mark))
+            mark = hashlib.sha256(os.fsencode(Path(item.name).resolve())).hexdigest()[:32]
+            yield Item(item.name, (names.choose(_file_name(item), mark), pixels, mark))
 
     # Compressing and waiting for the disk take most of the time, and threads can share both.
     for item, result in map_images(_save, outputs()):
@@ -88,6 +89,11 @@ class _Names:
                 return self._out / f"{candidate}.png"
             if _file_id(present) not in self._inputs and _mark_of(present) == mark:
                 return present
+
+
+def _file_name(item: Item) -> str:
+    """An image inside a table is named after the table and its row."""
+    return item.source if isinstance(item.source, str) else re.sub(r"\W+", "-", Path(item.name).name)
 
 
 def _stem(source: str) -> str:

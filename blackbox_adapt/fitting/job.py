@@ -226,7 +226,7 @@ class Job:
         manifest = Manifest(
             classes=self.task.train.classes,
             size=self._size,
-            depth=self.task.depth,
+            decoding=self.task.decoding,
             method=self.method,
             seed=self.seed,
             settings=self.settings,

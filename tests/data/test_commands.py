@@ -7,6 +7,7 @@ from click.testing import CliRunner
 from blackbox_adapt.cli import main
 
 from .making import write
+from .test_manifests import write_parquet
 
 FIT = ["fit", "--provider", "none", "--encoder", "pca", "--size", "8"]
 
@@ -34,3 +35,10 @@ def test_evaluate_reads_what_predict_wrote(tmp_path, monkeypatch):
     (tmp_path / "results").mkdir()
     (tmp_path / "results/out.csv").write_text(text, encoding="utf-8")
     assert json.loads(run("evaluate", "adapter", "--data", "results/out.csv", "--json"))["accuracy"] == 1
+
+
+def test_images_inside_a_table_are_applied(tmp_path):
+    table = write_parquet(tmp_path / "all.parquet", 0, [0, 1])
+    run(*FIT, "--data", table, "--out", tmp_path / "adapter")
+    run("apply", tmp_path / "adapter", table, "--out", tmp_path / "out")
+    assert {path.stem for path in (tmp_path / "out").iterdir()} == {"all-parquet-row-0", "all-parquet-row-1"}

@@ -44,7 +44,7 @@ def test_splits_match_classes_by_name(tmp_path):
     task = load_task(tmp_path, size=8)
     assert task.test.targets.tolist() == [2]
     assert all(word in " ".join(task.notes) for word in ["val", "'Cow'", "ant, bee"])
-    images, _ = load_labelled(tmp_path, classes=["cow", "ant"], size=8, depth=None)
+    images, _ = load_labelled(tmp_path, classes=["cow", "ant"], size=8)
     assert images.targets.tolist() == [0]
 
 
@@ -52,7 +52,7 @@ def test_overlap_is_left_out_of_the_score(tmp_path):
     write(tmp_path, "train/a/1.png", "train/b/1.png", "test/a/1.png")
     shutil.copy(tmp_path / "train/a/1.png", tmp_path / "test/a/copy.png")
     task = load_task(tmp_path, size=8)
-    options = {"classes": ["a", "b"], "size": 8, "depth": None, "exclude": task.train.digests()}
+    options = {"classes": ["a", "b"], "size": 8, "exclude": task.train.digests()}
     for images, notes in [(task.test, task.notes), load_labelled(tmp_path, **options)]:
         assert [Path(name).name for name in images.names] == ["1.png"]
         assert "copy.png" in notes[-1]
@@ -167,7 +167,7 @@ def test_hugging_face_data_sets():
     undecoded = data.cast_column("photo", datasets.Image(decode=False))
     for form in [data, undecoded, data.with_format("numpy"), data.to_iterable_dataset()]:
         assert labelled(load_task(form, size=8).train) == expected
-        assert np.array_equal(next(stream_images(form, size=8, depth=None)).pixels, IMAGES[:6])
+        assert np.array_equal(next(stream_images(form, size=8)).pixels, IMAGES[:6])
     task = load_task(datasets.DatasetDict(train=data.select(range(4)), test=data.select([5])), size=8)
     assert (len(task.train), task.test.targets.tolist()) == (4, [1])
 
@@ -178,5 +178,5 @@ def test_demo():
     assert (len(task.train), len(task.test), task.notes) == (160, 200, [])
     other = load_task("demo", size=8, seed=1)
     assert other.train.names != task.train.names
-    test, _ = load_labelled("demo", classes=task.train.classes, size=8, depth=None)
+    test, _ = load_labelled("demo", classes=task.train.classes, size=8)
     assert test.names == other.test.names == task.test.names

@@ -19,6 +19,7 @@ from blackbox_adapt.core.pixels import calibration_cards, to_float, to_pixels
 from blackbox_adapt.core.resize import Resize
 from blackbox_adapt.core.scores import ScoreSpace
 from blackbox_adapt.corrections import Correction
+from blackbox_adapt.data import Decoding
 from blackbox_adapt.encoders import EncoderSpec, load_encoder
 from blackbox_adapt.errors import AdapterError, UsageError
 from blackbox_adapt.export import FORMATS, export
@@ -117,7 +118,7 @@ def random_adapter(values, size=SIZE, kind="logits"):
     manifest = Manifest(
         classes=CLASSES,
         size=size,
-        depth=None,
+        decoding=Decoding(),
         method="gated",
         seed=0,
         settings=settings,
@@ -245,6 +246,7 @@ def test_a_provider_without_weight_is_left_out_of_the_export(tmp_path):
     files = export(adapter, tmp_path / "a.pt2")
     about = json.loads(files.description.read_text())
     assert (about["labels"], about["texts"]) == ([], None)
+    assert Decoding(**about["decoding"]) == Decoding(about["depth"])
     probabilities = torch.export.load(files.readout).module()(images, torch.zeros(3, 0))
     expected = [each.confidence for each in adapter.predict(list(images))]
     assert probabilities.amax(1).tolist() == pytest.approx(expected, abs=1e-5)
