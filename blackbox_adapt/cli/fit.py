@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -63,9 +64,11 @@ def command(
     model = shared.provider_or_none(provider, options, arguments["max_cost"])
 
     from ..fitting.api import plan_fit
+    from ..fitting.earlier_runs import as_begun
 
-    job = plan_fit(model, **arguments)
-    out = out or job.identity.folder(Path("runs"), job.method)
+    runs, planner = Path("runs"), partial(plan_fit, model)
+    job = planner(**arguments) if fresh else as_begun((out or runs).expanduser(), planner, arguments)
+    out = out or job.identity.folder(runs, job.method)
     resumes = job.resumes(out, fresh=fresh)
     saved = job.finished_adapter(out) if resumes else None
     plan = f"The fit in {out} is finished. Nothing is sent." if saved else _describe(job, out, resumes)

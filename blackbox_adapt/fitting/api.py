@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..adapter import Adapter
 from ..core.registry import as_provider, bind_texts
 from ..core.signatures import passes_keywords_to
-from ..data import class_texts, find_images, load_task
+from ..data import Task, class_texts, find_images, load_task
 from ..data.objects import is_path
 from ..encoders import EncoderSpec, load_encoder
 from ..encoders.cache import cached_features
@@ -24,6 +25,7 @@ from ..readouts.probes import probe_texts
 from ..settings import Settings
 from .candidate import TrainingSet
 from .copies import find_copies, shrink
+from .earlier_runs import as_begun
 from .identity import FitIdentity
 from .job import Job, Status
 from .pipeline import build_stages, has_local_head
@@ -96,7 +98,8 @@ def plan_fit(
             "--unlabelled teaches the local head with the provider's replies, so it needs a provider, an "
             "encoder and a readout. Leave it out, or use the default method without --prompt-only."
         )
-    task = load_task(data, test, size=_size(provider, size), shots=shots, seed=seed)
+    size = _size(provider, size)
+    task = data if isinstance(data, Task) else load_task(data, test, size=size, shots=shots, seed=seed)
     train, notes = task.train, list(task.notes)
     texts = class_texts(train.classes, labels)
 
@@ -178,7 +181,8 @@ def fit(
     """
     provider = as_provider(provider)
     require_cap(provider, options)
-    job = plan_fit(provider, data, **options)
+    plan, arguments = partial(plan_fit, provider), {"data": data, **options}
+    job = plan(**arguments) if out is None or fresh else as_begun(Path(out).expanduser(), plan, arguments)
     return job.run(out, fresh=fresh, on_progress=on_progress or (lambda status: None))
 
 

@@ -52,3 +52,17 @@ def test_a_new_adapter_keeps_the_ground_of_its_fit(tmp_path):
     later = {name: icon(200, shape) for name, shape in shapes.items()}
     assert [each.label for each in adapter.predict(list(later.values()))] == ["dot", "line"]
     assert adapter.load_test(later).pixels[:, 0, 0].max() == 0
+
+
+def test_a_run_of_format_1_goes_on_with_the_pixels_that_it_paid_for(tmp_path, private_cache):
+    shutil.copytree(FORMAT_1 / "cache", private_cache, dirs_exist_ok=True)
+    out = shutil.copytree(FORMAT_1 / "resumable", tmp_path / "out")
+    images = shutil.copytree(FORMAT_1 / "images", tmp_path / "images")
+    for path in images.glob("*/*.png"):  # format 1 ignored the profile, so to it these were the same images
+        path.write_bytes(encoded(np.asarray(Image.open(path)), icc_profile=icc_profile(2.2, P3)))
+    options = {"method": "vp", "settings": {"radius": 0.3, "step_size": 0.03, "temperature": 1, "cell": 16}}
+    for _ in range(2):  # the second time, its record is of the current format
+        adapter = fit(colour_provider(name="colours"), images, budget=62, out=out, **options)
+        assert (adapter.results["steps"], adapter.manifest.decoding.convert_profiles) == (5, False)
+    anew = fit(colour_provider(name="colours"), images, budget=62, out=out, fresh=True, **options)
+    assert anew.manifest.decoding.convert_profiles
