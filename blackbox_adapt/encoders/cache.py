@@ -1,7 +1,10 @@
 """Features of a fit's images, kept on disk so that a dry run, a resumption and a refit reuse them."""
 
 import hashlib
+import shutil
+import sqlite3
 from dataclasses import astuple
+from pathlib import Path
 
 import torch
 from diskcache import Cache
@@ -20,6 +23,16 @@ _MOST_BYTES = 2**31
 def cached_features(encoder: Encoder, pixels: Tensor, *, exact: bool = False) -> Tensor:
     if encoder.stored or not len(pixels):
         return encoder.extract(pixels)
+    try:
+        return _through_cache(encoder, pixels, exact)
+    except sqlite3.OperationalError:
+        raise  # A full disk or a lock, which starting again does not cure.
+    except sqlite3.DatabaseError:
+        shutil.rmtree(_folder())
+        return _through_cache(encoder, pixels, exact)
+
+
+def _through_cache(encoder: Encoder, pixels: Tensor, exact: bool) -> Tensor:
     keys = feature_keys(encoder, pixels, exact=exact)
     with open_features() as cache:
         rows = [cache.get(key) for key in keys]
@@ -38,4 +51,8 @@ def feature_keys(encoder: Encoder, pixels: Tensor, *, exact: bool) -> list[bytes
 
 
 def open_features() -> Cache:
-    return Cache(cache_dir() / "derived" / f"features-{_VERSION}", size_limit=_MOST_BYTES)
+    return Cache(_folder(), size_limit=_MOST_BYTES)
+
+
+def _folder() -> Path:
+    return cache_dir() / "derived" / f"features-{_VERSION}"

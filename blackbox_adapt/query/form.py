@@ -12,8 +12,8 @@ from ..core.secrets import SHORTEST_KEY, redact
 from ..errors import TransientError, UnreadableReply
 from ..provider import ProviderInfo
 
-#: This many replies that all score the same labels show that the provider has no others.
-_ENOUGH_TO_BE_COMPLETE = 8
+#: What holds for this many replies, such as that they all score the same labels, is taken to be the rule.
+_ENOUGH_REPLIES = 8
 _MOST_LABELS = 20_000
 
 
@@ -31,6 +31,8 @@ class Form(BaseModel):
     #: Whether labels come with scores, and whether every reply listed all of them.
     scored: bool | None = None
     complete: bool = False
+    #: Whether the probabilities in every reply added up to 1.
+    normalised: bool = False
 
 
 class FormCheck:
@@ -46,15 +48,30 @@ class FormCheck:
         self._known = set(info.labels or form.labels)
         self._closed = info.labels is not None or form.complete
         self._replies, self._all_complete = 0, True
+        self._totals, self._all_normalised = 0, True
         self._lock = threading.Lock()
 
     def seen(self) -> Form:
-        complete = self._all_complete and self._replies >= _ENOUGH_TO_BE_COMPLETE and len(self._known) > 1
+        complete = self._all_complete and self._replies >= _ENOUGH_REPLIES and len(self._known) > 1
         with self._lock:
             labels = sorted(self._known) if self._info.labels is None else []
         return Form(
-            width=self.width, labels=labels, scored=self._scored, complete=complete and bool(self._scored)
+            width=self.width,
+            labels=labels,
+            scored=self._scored,
+            complete=complete and bool(self._scored),
+            normalised=self._all_normalised
+            and self._totals >= _ENOUGH_REPLIES
+            and bool(self.width or complete),
         )
+
+    def accepts_totals(self, totals: Sequence[float]) -> bool:
+        """Given what each reply's probabilities add up to. A broken model often answers with zeros."""
+        if self._fitted is None:
+            self._totals += len(totals)
+            self._all_normalised &= all(abs(total - 1) < 0.02 for total in totals)
+            return True
+        return not self._fitted.normalised or all(abs(total - 1) < 0.5 for total in totals)
 
     def check_width(self, width: int) -> None:
         if self.width is None:

@@ -14,7 +14,7 @@ from torch import Tensor
 from ..core.scores import Replies
 from ..errors import ProviderError, UnreadableReply
 from ..provider import ProviderInfo
-from .form import FormCheck
+from .form import FormCheck, Misfit
 
 #: One image's reply: float32 scores in the order of the labels, or scores by label.
 Row: TypeAlias = np.ndarray | dict[str, float]
@@ -85,7 +85,7 @@ class Reader:
             self._check_width(raw.shape[1])
             # A copy, because a compiled model may reuse its output buffer.
             scores = raw.detach().to(torch.float32, copy=True)
-            if not scores.is_cpu or self._in_range(*map(float, scores.aminmax())):
+            if not scores.is_cpu or (self._in_range(*map(float, scores.aminmax())) and self._adds_up(scores)):
                 return scores
             raw = list(scores)
         if not isinstance(raw, Sequence) or not _is_list(raw):
@@ -160,13 +160,26 @@ class Reader:
             if len(row):
                 self._check_range(row.min(), row.max())
             self._check_width(len(row))
+            self._check_total(row)
             return row
         if len(row) > MAX_SCORES or sum(map(len, row)) > MAX_LABEL_CHARACTERS:
             raise _bad(f"an oversized reply ({len(row):,} labels, {sum(map(len, row)):,} characters)")
         if row:
             values = np.fromiter(row.values(), np.float64, len(row))
             self._check_range(values.min(), values.max())
-        return self._form.check_labels(row, bare=bare)
+        row = self._form.check_labels(row, bare=bare)
+        if row and set(row.values()) != {1.0}:
+            self._check_total(values)
+        return row
+
+    def _adds_up(self, rows: Tensor | np.ndarray) -> bool:
+        return self._info.kind != "probabilities" or self._form.accepts_totals(rows.sum(1).tolist())
+
+    def _check_total(self, scores: np.ndarray) -> None:
+        if not self._adds_up(scores[None]):
+            raise Misfit(
+                f"The provider returned probabilities that add up to {scores.sum():.2g}, and not to 1."
+            )
 
     def _check_width(self, width: int) -> None:
         if not width:

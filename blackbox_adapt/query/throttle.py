@@ -9,9 +9,9 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-#: The limit is set when this many of the latest requests were throttled. A busy service throttles some
-#: whatever the rate, and slowing down for each of those would end in a standstill.
-_THROTTLED, _LATEST = 6, 10
+#: The limit is set when a few of the latest requests were throttled. A busy service throttles some whatever
+#: the rate, and slowing down for those would end in a standstill. So if it does not help, it takes many.
+_FEW, _MANY, _LATEST = 2, 6, 10
 #: The seconds over which the accepted rate is measured, and for which a limit then holds.
 _MEASURED_SECONDS, _CALM_SECONDS = 10, 30
 #: After that, each answer raises the limit, in case the service has room again.
@@ -64,6 +64,7 @@ class Throttle:
     def __init__(self) -> None:
         #: Images a second.
         self.limit = math.inf
+        self._enough = _FEW
         self._lowest, self._set_at, self._next = 0.0, -math.inf, -math.inf
         #: When recent images left; those that were turned away are entered again as negative counts.
         self._accepted: deque[tuple[float, int]] = deque()
@@ -103,15 +104,18 @@ class Throttle:
             if left_at <= self._set_at:
                 return  # It says nothing about the present limit.
             self._latest.append(True)
-            if sum(self._latest) >= _THROTTLED:
+            calm, throttled = now < self._set_at + _CALM_SECONDS, sum(self._latest)
+            if throttled >= (_MANY if calm else self._enough):
                 self._latest.clear()
                 self._next = max(self._next, now + (retry_after or 0))
                 # If nothing got through, the quota is spent or the service is down: waiting is the cure.
                 if accepted := self._accepted_rate(now):
                     self.limit = _TRIM * min(accepted, self.limit)
                     self._lowest, self._set_at = self.limit / 2, now
-            elif now < self._set_at + _CALM_SECONDS:
-                self.limit = max(self._lowest, _TRIM * self.limit)
+            elif calm and _TRIM * self.limit > self._lowest:
+                self.limit *= _TRIM
+            elif calm and self._enough == _FEW:
+                self._enough, self.limit, self._set_at = _MANY, math.inf, -math.inf
 
     def _accepted_rate(self, now: float) -> float:
         """Over the last second, or over a longer time if that gives more."""

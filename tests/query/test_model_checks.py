@@ -145,8 +145,13 @@ def test_an_adapter_of_format_1_is_protected_from_its_first_large_job(tmp_path, 
 
 @pytest.mark.parametrize(
     "change",
-    [lambda reply: list(reply.values()), lambda reply: max(reply, key=reply.get), lambda reply: []],
-    ids=["vector", "bare label", "nothing"],
+    [
+        lambda reply: list(reply.values()),
+        lambda reply: max(reply, key=reply.get),
+        lambda reply: [],
+        lambda reply: dict.fromkeys(reply, 0.0),
+    ],
+    ids=["vector", "bare label", "nothing", "zeros"],
 )
 def test_replies_of_another_form_are_refused(change):
     model = Model()

@@ -1,7 +1,9 @@
 """Bad images, outages, throttling and caps, through a real server and whole fits and predictions."""
 
 import logging
+import random
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,7 +11,7 @@ import torch
 from blackbox_adapt import ProviderError, Reply, TransientError, fit, from_function, load_provider
 from blackbox_adapt.errors import CapReached, Outage, UsageError
 from blackbox_adapt.provider import Errand
-from blackbox_adapt.query import retry
+from blackbox_adapt.query import retry, throttle
 from blackbox_adapt.query.layer import DRIFT_CHECKS, QueryLayer
 from blackbox_adapt.query.meter import Meter
 from tests.query.test_layer import Service, failing, images, vectors
@@ -127,15 +129,29 @@ def test_a_quota_that_stays_spent_ends_the_run_at_no_cost():
     assert layer.meter.sent("learn") == len(service.received) < 30
 
 
-def test_throttling_that_has_nothing_to_do_with_the_rate_does_not_slow_a_run():
-    service = Service(
-        failing(TransientError("busy", status=429), lambda _: len(service.requests) % 5 == 0),
-        host="h",
-        max_batch=1,
+@pytest.mark.parametrize(
+    ("limit", "burst", "share", "least_speed", "most_throttled"),
+    [(5, 5, 0, 4, 0.05), (50, 500, 0, 35, 0.05), (0.5, 1, 0, 0.35, 0.2), (1000, 1000, 0.1, 80, 0.12)],
+    ids=["five a second", "after a burst", "slow", "whatever the rate"],
+)
+def test_the_learnt_rate_nears_the_limit(limit, burst, share, least_speed, most_throttled, monkeypatch):
+    """On a simulated clock, with a token bucket and a client that could send 100 a second."""
+    clock, draw, tokens, filled_at, answers = SimpleNamespace(now=0.0), random.Random(0), burst, 0.0, []
+    monkeypatch.setattr(throttle, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    stop = SimpleNamespace(
+        is_set=bool, wait=lambda seconds: setattr(clock, "now", clock.now + seconds + 1e-9)
     )
-    with service.layer() as layer:
-        layer.ask(images(range(100)))
-        assert layer._requester.throttle.limit == float("inf")
+    learner = throttle.Throttle()
+    for _ in range(3000):
+        learner.wait(stop)
+        left_at = learner.leaving(1)
+        tokens, filled_at = min(burst, tokens + limit * (clock.now - filled_at)), clock.now
+        clock.now += 0.01
+        answers.append(tokens >= 1 and draw.random() >= share)
+        tokens -= answers[-1]
+        learner.note_answer() if answers[-1] else learner.note_throttled(left_at, 1, None)
+    assert sum(answers) / clock.now >= least_speed
+    assert answers.count(False) <= most_throttled * len(answers)
 
 
 def test_failures_at_most_double_a_bill_that_has_no_cap(monkeypatch):
