@@ -46,8 +46,12 @@ class MultipleChoice:
         tokens = (choice.get("logprobs") or {}).get("content")
         if not tokens:
             raise NoAnswer(f"Not every model gives log probabilities. {_BY_NAME}")
-        written = self._written("".join(token["token"] for token in tokens), choice.get("finish_reason"))
-        first = next(token for token in tokens if token["token"].strip(_TRIMMINGS))
+        # Unlike the tokens, the message holds neither an end mark nor the reasoning.
+        text = (choice.get("message") or {}).get("content") or "".join(token["token"] for token in tokens)
+        written = self._written(text, choice.get("finish_reason"))
+        first = next((token for token in tokens if token["token"].strip(_TRIMMINGS)), None)
+        if first is None or not written.startswith(first["token"].strip(_TRIMMINGS)):
+            raise NoAnswer
         mass: defaultdict[str, float] = defaultdict(float)
         for token in first["top_logprobs"]:
             mass[token["token"].strip(_TRIMMINGS)] += math.exp(token["logprob"])
@@ -64,7 +68,7 @@ class MultipleChoice:
 
     def _written(self, text: str, finish_reason: str | None) -> str:
         """The choice that `text` is, or begins with as in "B. a dog"."""
-        found = re.match(r"[\s(*]*(\w+)\** *(?:$|[\n):]|\.(?!\w)|<\||</s>|<end|<eos)", text)
+        found = re.match(r"[\s(*]*(\w+)\** *(?:$|[\n):]|\.(?!\w))", text)
         if not found or found[1] not in self._choices or (text.strip(), finish_reason) == ("I", "length"):
             raise NoAnswer
         return found[1]

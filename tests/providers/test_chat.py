@@ -46,7 +46,7 @@ def test_the_openai_key_goes_by_default_only_to_openai(monkeypatch):
         (completion({"I": 0.9, "B": 0.1}), {9: 0.9, 2: 0.1}),
         (completion("**", {"C": 0.7, "A": 0.3}, "**"), {3: 0.7, 1: 0.3}),
         (completion("A", ".", " a", " photo", finish="length"), {1: 0.9}),
-        (completion("D", "<|im_end|>"), {4: 0.9}),
+        (completion("D", "<|im_end|>", said="D"), {4: 0.9}),
     ],
 )
 def test_answers_are_scored(reply, chances):
@@ -58,6 +58,7 @@ def test_answers_are_scored(reply, chances):
     [
         (completion({"<think>": 0.99, "A": 0.001}, "\n", "Okay"), '"<think>".*reasons before'),
         (completion({"I": 0.9, "B": 0.05}, "'m", " sorry"), '"I", "\'m", " sorry"'),
+        (completion({"Hmm": 0.9, "B": 0.01}, "</think>", "B", said="B"), '"Hmm"'),
         (completion("I", " cannot"), '" cannot"'),
         (completion("I", finish="length"), '"I"'),
         (completion("a"), '"a"'),

@@ -8,14 +8,14 @@ from tests.servers.base import KEY, Response, Server, decode
 from tests.servers.model import probabilities, ranked
 
 
-def completion(*positions, finish="stop", scored=True):
+def completion(*positions, finish="stop", scored=True, said=None):
     """A reply. Each position is the token written there, or a mapping from token to chance with it first."""
     content = []
     for position in positions:
         chances = {position: 0.9} if isinstance(position, str) else position
         top = [{"token": token, "logprob": math.log(chance)} for token, chance in chances.items()]
         content.append({**top[0], "top_logprobs": top})
-    message = {"content": "".join(token["token"] for token in content)}
+    message = {"content": said or "".join(token["token"] for token in content)}
     choice = {"message": message, "logprobs": {"content": content} if scored else None}
     return {"model": "colours", "choices": [{**choice, "finish_reason": finish}]}
 
