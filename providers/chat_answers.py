@@ -6,7 +6,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from string import ascii_uppercase
 from typing import Any
 
@@ -14,6 +14,7 @@ from blackbox_adapt.errors import ProviderError, UsageError
 
 #: What a model may put around a letter or a number.
 _TRIMMINGS = " \n.()*"
+_LEAD_IN = r"[\s(*]*(?i:(?:the )?answer(?: is)?[\s:(*]+)?"
 #: Words that may surround a class's name without changing what is said.
 _FILLER = "a an answer appears be class image is it its like looks of photo picture s shows that the this to"
 #: This many digits among the likely tokens, and no longer number, show a tokenizer that splits numbers.
@@ -49,8 +50,8 @@ class MultipleChoice:
         # Unlike the tokens, the message holds neither an end mark nor the reasoning.
         text = (choice.get("message") or {}).get("content") or "".join(token["token"] for token in tokens)
         written = self._written(text, choice.get("finish_reason"))
-        first = next((token for token in tokens if token["token"].strip(_TRIMMINGS)), None)
-        if first is None or not written.startswith(first["token"].strip(_TRIMMINGS)):
+        first = _after_lead_in(tokens)
+        if not written.startswith(first["token"].strip(_TRIMMINGS)):
             raise NoAnswer
         mass: defaultdict[str, float] = defaultdict(float)
         for token in first["top_logprobs"]:
@@ -67,11 +68,20 @@ class MultipleChoice:
         return {self._choices[mark]: math.log(total) for mark, total in marks.items()}
 
     def _written(self, text: str, finish_reason: str | None) -> str:
-        """The choice that `text` is, or begins with as in "B. a dog"."""
-        found = re.match(r"[\s(*]*(\w+)\** *(?:$|[\n):]|\.(?!\w))", text)
+        """The choice that `text` is, as in "B", "Answer: B" or "B. a dog"."""
+        found = re.match(_LEAD_IN + r"(\w+)\** *(?:$|[\n):]|\.(?!\w))", text)
         if not found or found[1] not in self._choices or (text.strip(), finish_reason) == ("I", "length"):
             raise NoAnswer
         return found[1]
+
+
+def _after_lead_in(tokens: list[dict[str, Any]]) -> dict[str, Any]:
+    texts = [token["token"] for token in tokens]
+    start = len(re.findall(f"^{_LEAD_IN}", "".join(texts))[0])
+    for token, end in zip(tokens, accumulate(map(len, texts)), strict=True):
+        if end > start:
+            return token
+    raise NoAnswer
 
 
 def _whole_numbers(marks: dict[str, float], written: str, tokens: list[str]) -> dict[str, float]:

@@ -15,7 +15,7 @@ from .embedder import Embedder, EmbedderOptions
 from .encoding import png_base64
 from .endpoint import Endpoint, EndpointOptions, read_json, unexpected
 from .formats import JmesPath
-from .remote import FromJson, concurrency_field, fill_placeholders
+from .remote import FromJson, concurrency_field, fill_placeholders, timeout_field
 from .templates import IMAGE, TEXT, fill, holds, lists
 from .urls import Url
 
@@ -25,11 +25,12 @@ if TYPE_CHECKING:
     from .local_texts import LocalTexts
 
 Body = Annotated[dict[str, Any], FromJson]
-_BATCH = 16
+_BATCH = 8
 
 
 class EmbeddingsOptions(EndpointOptions, EmbedderOptions):
     concurrency: int = concurrency_field(4)
+    timeout: float = timeout_field(120)  # A server on a CPU queues the requests that are in flight.
     url: Url = Field(description="Where to POST images and texts.")
     model: str | None = Field(None, description='Sent as the field "model" of each request.')
     image_body: Body = Field(

@@ -46,6 +46,7 @@ def test_the_openai_key_goes_by_default_only_to_openai(monkeypatch):
         (completion({"I": 0.9, "B": 0.1}), {9: 0.9, 2: 0.1}),
         (completion("**", {"C": 0.7, "A": 0.3}, "**"), {3: 0.7, 1: 0.3}),
         (completion("A", ".", " a", " photo", finish="length"), {1: 0.9}),
+        (completion(" Answer", ":", {" C": 0.6, " A": 0.3}, ""), {3: 0.6, 1: 0.3}),
         (completion("D", "<|im_end|>", said="D"), {4: 0.9}),
     ],
 )
