@@ -64,7 +64,7 @@ def stream(folder: Path) -> str:
     count = sum(len(batch.pixels) for batch in stream_images(folder, size=SIZE))
     rate = count / (time.perf_counter() - start)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10)
-    return f"stream {count:,} images: {rate:.0f} a second, peak memory {peak:.0f} MiB"
+    return f"stream {count:,} images: {rate:.4g} a second, peak memory {peak:.0f} MiB"
 
 
 def report(name: str, work: Callable[[], object]) -> None:

@@ -1,7 +1,6 @@
 """Where the product keeps things between runs, and how it writes them."""
 
 import os
-import platform
 import shutil
 import sys
 import tempfile
@@ -18,7 +17,7 @@ from ..errors import AdapterError
 RUN_RECORD = Path("run", "run.json")
 
 _PARTIAL = ".partial-"
-_HOST = platform.node()[:40].replace("@", "")
+_HOST = "" if sys.platform == "win32" else os.uname().nodename[:40]
 _ABANDONED_AFTER = 24 * 3600  # seconds; for a writer that a lock cannot speak for
 _MANY_FILES = 256
 _swept: set[Path] = set()  # folders that are too large to list before every write
