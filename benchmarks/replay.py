@@ -50,7 +50,7 @@ class Replay:
         return torch.stack([self.scores[digest(image)] for image in pixels])
 
     def provider(self, shorten: Callable[[Tensor, list[str]], Any] | None = None) -> Provider:
-        """One that has no reply in the cache, so that a fit pays for all it asks. `shorten` cuts its replies."""
+        """One with no reply in the cache, so that a fit pays for all it asks. `shorten` cuts replies."""
         labels, name = list(self.model.info.labels or ()), f"replay {uuid.uuid4()}"
         if shorten:
             return from_function(lambda pixels: shorten(self.lookup(pixels), labels), name=name)
@@ -61,7 +61,9 @@ class Replay:
         order = np.random.default_rng(seed).permutation(len(self.train)).tolist()
         targets = self.train.targets.tolist()
         members = [[row for row in order if targets[row] == each] for each in range(len(self.train.classes))]
-        return [row for rows in members for row in rows[:shots]], [row for rows in members for row in rows[shots:]]
+        return [row for rows in members for row in rows[:shots]], [
+            row for rows in members for row in rows[shots:]
+        ]
 
 
 def pair(images: LabelledImages) -> tuple[list[np.ndarray], list[str]]:

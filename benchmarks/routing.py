@@ -62,7 +62,9 @@ CASES = {
 def measure(replay: Replay, case: Case, seed: int, encoder: str | None) -> dict[str, Any]:
     shots, rest = replay.draw(case.shots, seed)
     if case.skewed:
-        rest = [row for place, row in enumerate(rest) if replay.train.targets[row] % 2 == 0 or place % 10 == 0]
+        rest = [
+            row for place, row in enumerate(rest) if replay.train.targets[row] % 2 == 0 or place % 10 == 0
+        ]
     classes, shorten, test = len(replay.train.classes), case.shorten, replay.test
     provider = replay.provider(shorten and (lambda scores, labels: shorten(scores, labels, classes)))
     adapter = fit(
@@ -82,7 +84,10 @@ def measure(replay: Replay, case: Case, seed: int, encoder: str | None) -> dict[
     replies: Any = provider.predict(test.pixels)
     if shorten is _label_only:
         replies = [{label: 1.0} for label in replies]
-    everything, unsure = adapter.probabilities(features, record.space(replies)), local.amax(1) < FIXED_THRESHOLD
+    everything, unsure = (
+        adapter.probabilities(features, record.space(replies)),
+        local.amax(1) < FIXED_THRESHOLD,
+    )
     return {
         "zero-shot": results["zero_shot_accuracy"],
         "local encoder": results["parts"]["local"]["test"],
@@ -101,7 +106,13 @@ def _rows(runs: list[dict[str, Any]]) -> Iterator[list[str]]:
         shares = ([run[key] for run in chosen] for key in COLUMNS[2:-2])
         broken = sum(run["send all"] - run["routed"] > 0.005 for run in chosen)
         means = ["-" if None in values else f"{100 * fmean(values):.1f}" for values in shares]
-        return [case, name, *means, f"{fmean(run['images'] for run in chosen):.0f}", f"{broken} of {len(chosen)}"]
+        return [
+            case,
+            name,
+            *means,
+            f"{fmean(run['images'] for run in chosen):.0f}",
+            f"{broken} of {len(chosen)}",
+        ]
 
     for case in CASES:
         of_case = [run for run in runs if run["case"] == case]
@@ -125,14 +136,19 @@ COLUMNS += ["fixed threshold", "fixed sent", "images", "lost over 0.5"]
 def main(data: Path, sets: str, seeds: int, model: str, encoder: str | None, out: Path) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
     runs = [json.loads(line) for line in out.read_text().splitlines()] if out.exists() else []
-    done, provider = {(run["set"], run["case"], run["seed"]) for run in runs}, load_provider("local-clip", model=model)
+    done, provider = (
+        {(run["set"], run["case"], run["seed"]) for run in runs},
+        load_provider("local-clip", model=model),
+    )
     for name in sets.split(","):
         cases = list(CASES)[: None if name in ROUTING_SETS else 5]
         missing = [(case, seed) for case in cases for seed in range(seeds) if (name, case, seed) not in done]
         replay = Replay.of(data / name, provider) if missing else None
         for case, seed in missing:
             assert replay is not None
-            runs.append({"set": name, "case": case, "seed": seed} | measure(replay, CASES[case], seed, encoder))
+            runs.append(
+                {"set": name, "case": case, "seed": seed} | measure(replay, CASES[case], seed, encoder)
+            )
             with out.open("a") as file:
                 file.write(json.dumps(runs[-1]) + "\n")
     common.print_markdown(COLUMNS, _rows(runs))

@@ -70,6 +70,8 @@ def command(
 
     # Mistakes that need no model are reported before any is loaded.
     contenders(**{key: arguments[key] for key in ("methods", "preset", "settings", "encoder", "readout")})
+    if arguments["data"] is None:
+        raise click.UsageError("Missing option '--data'.")
     shared.check_paths(arguments)
     model = shared.provider_or_none(provider, options, arguments["max_cost"])
 

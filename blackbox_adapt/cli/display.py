@@ -50,11 +50,16 @@ def print_suspects(suspects: Sequence[dict[str, Any]]) -> None:
 
 def describe_plan(plan: Plan) -> str:
     time = "" if plan.seconds is None else f" and {timedelta(seconds=round(plan.seconds))} at the rate limit"
+    parts = {
+        "the training images as they are": plan.clean_pass,
+        "finding a prompt or teaching the local head": plan.training,
+        "the training images with a prompt": plan.final_pass,
+        "retries and checks of the provider": plan.reserve,
+    }
     return (
-        f"Plan: at most {plan.budget:,} images to learn ({plan.clean_pass + plan.final_pass:,} in passes, "
-        f"{plan.training:,} to train, {plan.reserve:,} in reserve) and {plan.test:,} to test, "
-        f"for {dollars(plan.cost_usd)}{time}."
-    )
+        f"Plan: at most {plan.budget:,} images to learn and {plan.test:,} to test, "
+        f"for {dollars(plan.cost_usd)}{time}. Learning may send:"
+    ) + "".join(f"\n  {images:>7,} for {purpose}" for purpose, images in parts.items() if images)
 
 
 @contextmanager

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from ..adapter.results import PartScore
     from ..fitting.job import Job
 
+#: With a free estimate this high, a provider has little left to add.
+_LITTLE_TO_GAIN = 0.97
+
 
 @click.command("fit")
 @shared.task_options
@@ -56,6 +59,9 @@ def command(
     **arguments: Any,
 ) -> None:
     """Learn an adapter. The same command resumes an interrupted run, or continues it under a higher cap."""
+    if arguments["data"] is None and None in (arguments["labels"], arguments["unlabelled"]):
+        raise click.UsageError("Give labelled images as --data, or else both --labels and --unlabelled.")
+
     from ..methods import resolve_settings
 
     # Mistakes that need no model are reported before any is loaded.
@@ -71,12 +77,15 @@ def command(
     out = out or job.identity.folder(runs, job.method)
     resumes = job.resumes(out, fresh=fresh)
     saved = job.finished_adapter(out) if resumes else None
-    plan = f"The fit in {out} is finished. Nothing is sent." if saved else _describe(job, out, resumes)
+    plan = f"The fit in {out} is finished. Nothing is sent." if saved else _describe(job, out, resumes, fresh)
     click.echo("\n".join([*job.notes, plan]), err=as_json or not dry_run)
     if dry_run:
         if as_json:
             summary = {"plan": job.plan.summary(), "local_estimate": job.local_estimate, "notes": job.notes}
-            summary["class_counts"] = job.task.train.counts()
+            summary |= {
+                "class_counts": job.task.train.counts(),
+                "cached_images": 0 if fresh else job.cached_images,
+            }
             click.echo(json.dumps({"dry_run": True, "images_sent": 0} | summary))
         return
     adapter = saved or _run(job, out, fresh=fresh, yes=yes)
@@ -86,16 +95,28 @@ def command(
         _print_results(adapter, job.later_notes(adapter.results), out)
 
 
-def _describe(job: Job, out: Path, resumes: bool) -> str:
+def _describe(job: Job, out: Path, resumes: bool, fresh: bool) -> str:
     from .display import describe_plan
 
     lines = [f"Training on {job.task.train.describe()}."]
+    if job.pool:
+        lines.append(f"Up to {len(job.pool):,} unlabelled images may teach the local head.")
     lines.append(describe_plan(job.plan) if job.provider else "Plan: no images to send.")
+    if job.provider and not fresh and (cached := job.cached_images):
+        price = job.provider.info.price
+        saving = f", which takes {dollars(cached * price)} off that" if price else ""
+        lines.append(f"The cache already holds the replies to {cached:,} of those images{saving}.")
     if (estimate := job.local_estimate) is not None:
         lines.append(
             f"Free estimate: the local encoder alone gets {percent(estimate)} of left-out training images."
         )
-    if resumes:
+        if job.provider and job.settings.readout and estimate >= _LITTLE_TO_GAIN:
+            lines.append(
+                "That leaves little for a provider to add. --provider none fits without one, for nothing."
+            )
+    if resumes and job.refits(out):
+        lines.append(f"Refitting {out} with the new data. Its adapter stays until the new one is saved.")
+    elif resumes:
         lines.append(f"Resuming the fit in {out}; what it has sent counts towards this plan.")
     return "\n".join(lines)
 

@@ -67,7 +67,7 @@ task_options = combine(
         "--provider", required=True, help="A name from `bbadapt providers`, module:factory, or none."
     ),
     option_pairs,
-    click.option("--data", required=True, help="A folder of class folders, a table, demo or demo-signs."),
+    click.option("--data", help="A folder of class folders, a table, demo or demo-signs."),
     click.option("--test", help="Labelled images to score on."),
     click.option("--labels", help="A CSV file (class,text) that describes the classes."),
     click.option("--shots", type=click.IntRange(min=1), help="Training images to draw for each class."),

@@ -16,7 +16,7 @@ from .pixels import Decoding
 from .pixels.depth import OutOfRange
 from .sources import list_task, list_test
 
-_CLASSES_NAMED = 30
+_CLASSES_NAMED, _SAMPLE = 30, 64
 
 
 @dataclass
@@ -100,6 +100,17 @@ def load_task(
         notes=_tidy(notes),
         unlabelled=pool.unlabelled,
     )
+
+
+def load_unlabelled_task(classes: list[str], items: list[Item], test: Any, *, size: int) -> Task:
+    """A task with no training image. A sample of the unlabelled `items` chooses how to decode."""
+    problems: list[str] = []
+    sample, decoding = load_training(items[:: max(1, len(items) // _SAMPLE)], size, Decoding(), problems)
+    raise_problems(problems + (sample.problems() if len(sample.errors) == len(sample.items) else []))
+    scored, notes = (
+        (None, []) if test is None else load_labelled(test, classes=classes, size=size, decoding=decoding)
+    )
+    return Task(_labelled(sample, [], classes), scored, decoding, notes, items)
 
 
 def load_labelled(

@@ -23,18 +23,8 @@ def class_texts(
     problems: list[str] = []
     if labels is None:
         texts = [_default_text(name) for name in classes]
-    elif isinstance(labels, Mapping):
-        rows = [(str(name), str(text or "")) for name, text in labels.items()]
-        texts = _look_up(classes, rows, "labels", problems)
-    elif isinstance(labels, str | os.PathLike):
-        table = read_table(Path(labels).expanduser(), [_CLASS, _TEXT])
-        problems += table.problems
-        cells = zip(*(table.column(table.require(role)) for role in (_CLASS, _TEXT)), strict=True)
-        texts = _look_up(
-            classes, [(str(name), str(text or "")) for name, text in cells], str(table), problems
-        )
     else:
-        raise UsageError(f"labels is a CSV file or a mapping of class to text, not {type(labels).__name__}")
+        texts = _look_up(classes, *_read_rows(labels, problems), problems)
 
     owners: dict[str, list[str]] = {}
     for name, text in zip(classes, texts, strict=True):
@@ -46,6 +36,28 @@ def class_texts(
     ]
     raise_problems(problems)
     return texts
+
+
+def class_names(labels: str | os.PathLike[str] | Mapping[Any, str]) -> list[str]:
+    """The classes that `labels` describes, for a fit that has no labelled image."""
+    problems: list[str] = []
+    rows, where = _read_rows(labels, problems)
+    if len(names := sorted({clean(name) for name, _ in rows} - {""})) < 2:
+        problems.append(f"{where} must name at least two classes")
+    raise_problems(problems)
+    return names
+
+
+def _read_rows(labels: object, problems: list[str]) -> tuple[list[tuple[str, str]], str]:
+    """(class, text) pairs, and what to call their source."""
+    if isinstance(labels, Mapping):
+        return [(str(name), str(text or "")) for name, text in labels.items()], "labels"
+    if not isinstance(labels, str | os.PathLike):
+        raise UsageError(f"labels is a CSV file or a mapping of class to text, not {type(labels).__name__}")
+    table = read_table(Path(labels).expanduser(), [_CLASS, _TEXT])
+    problems += table.problems
+    cells = zip(*(table.column(table.require(role)) for role in (_CLASS, _TEXT)), strict=True)
+    return [(str(name), str(text or "")) for name, text in cells], str(table)
 
 
 def _look_up(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,11 @@ from typing import Any
 from ..adapter import Adapter
 from ..core.registry import as_provider, bind_texts
 from ..core.signatures import passes_keywords_to
-from ..data import Task, class_texts, find_images, load_task
+from ..data import Task, class_names, class_texts, find_images, load_task, load_unlabelled_task
 from ..data.objects import is_path
 from ..encoders import EncoderSpec, load_encoder
 from ..encoders.cache import cached_features
-from ..errors import UsageError
+from ..errors import DataError, UsageError
 from ..methods import resolve_settings
 from ..methods.components import make_optimiser, prompt_class
 from ..provider import Provider, ProviderInfo
@@ -41,7 +42,7 @@ _LARGEST_SIZE = 4096
 
 def plan_fit(
     provider: Provider | str | None,
-    data: Any,
+    data: Any = None,
     *,
     test: Any = None,
     unlabelled: Any = None,
@@ -98,13 +99,13 @@ def plan_fit(
             "--unlabelled teaches the local head with the provider's replies, so it needs a provider, an "
             "encoder and a readout. Leave it out, or use the default method without --prompt-only."
         )
-    size = _size(provider, size)
-    task = data if isinstance(data, Task) else load_task(data, test, size=size, shots=shots, seed=seed)
+    task = _load(data, test, unlabelled, labels, size=_size(provider, size), shots=shots, seed=seed)
     train, notes = task.train, list(task.notes)
     texts = class_texts(train.classes, labels)
 
-    items = task.unlabelled + ([] if unlabelled is None else find_images(unlabelled, notes))
-    pool = Pool.of(items if teaches else [], task, seed)
+    pool = Pool.of(task.unlabelled if teaches else [], task, seed)
+    if unlabelled is not None and not len(pool.examples):
+        raise DataError("--unlabelled holds no readable image that is not a training or test image too.")
     labelled = Labels(
         train.targets, find_copies(shrink(train.pixels), train.targets, train.names), len(train.classes)
     )
@@ -115,7 +116,14 @@ def plan_fit(
         bound, bound_texts = _bind(provider, train.classes, texts, chosen)
         teach = Teach(pool, tolerance / 100)
         stages = build_stages(
-            chosen, bound.info, train.classes, texts, teach=teach, prompt_only=prompt_only, seed=seed
+            chosen,
+            bound.info,
+            train.classes,
+            texts,
+            teach=teach,
+            labelled=bool(train),
+            prompt_only=prompt_only,
+            seed=seed,
         )
         plan, left_out = make_plan(
             [stage.cost(labelled) for stage in stages],
@@ -131,7 +139,7 @@ def plan_fit(
         local_model = load_encoder(
             EncoderSpec(chosen.encoder, "views" if chosen.readout else prompt.encoder_output)
         )
-        local_model.learn(train.pixels)
+        local_model.learn(train.pixels if train else pool.examples)
     training = TrainingSet(train, labelled, local_model, cached_features(local_model, train.pixels))
     if preset:
         notes += notes_on_preset(method, preset, chosen, training, plan)
@@ -161,7 +169,7 @@ def plan_fit(
 @passes_keywords_to(plan_fit)
 def fit(
     provider: Provider | str | None,
-    data: Any,
+    data: Any = None,
     *,
     out: str | Path | None = None,
     fresh: bool = False,
@@ -172,7 +180,8 @@ def fit(
 
     `provider` is a name such as "local-clip", the result of `load_provider` or `from_function`, or None
     for an adapter that calls nothing. One that may cost money needs `budget` or `max_cost`.
-    `data` is a folder of class folders, a manifest, a pair (images, labels) or a data set.
+    `data` is a folder of class folders, a manifest, a pair (images, labels) or a data set. It may be left
+    out if `labels` and `unlabelled` are given, and the provider scores text.
 
     Keywords:
         out: A folder for the adapter and its report. The same call resumes an interrupted fit there.
@@ -196,6 +205,20 @@ def require_cap(provider: Provider | None, options: Mapping[str, Any]) -> None:
         raise UsageError("This provider may cost money. Pass budget=IMAGES or max_cost=USD.")
 
 
+def _load(
+    data: Any, test: Any, unlabelled: Any, labels: Any, *, size: int, shots: int | None, seed: int
+) -> Task:
+    notes: list[str] = []
+    items = [] if unlabelled is None else find_images(unlabelled, notes)
+    if data is None:
+        if labels is None or not items:
+            raise UsageError("Give labelled images as --data, or else both --labels and --unlabelled.")
+        task = load_unlabelled_task(class_names(labels), items, test, size=size)
+        return replace(task, notes=task.notes + notes)
+    task = data if isinstance(data, Task) else load_task(data, test, size=size, shots=shots, seed=seed)
+    return replace(task, notes=task.notes + notes, unlabelled=task.unlabelled + items)
+
+
 def _size(provider: Provider | None, size: int | None) -> int:
     info = provider.info if provider else ProviderInfo(identity={})
     size = info.image_size if size is None else size
@@ -212,7 +235,12 @@ def _notes_on(labels: Labels, settings: Settings) -> list[str]:
             f"Some training images are copies or near copies: the {len(labels):,} images form {groups:,} "
             "groups. Each group counts as one image, and is left out as a whole for estimates."
         )
-    if settings.guarded and not labels.can_cross_validate:
+    if not len(labels):
+        notes.append(
+            "Without labelled images, the provider's own answer is taken as right. Nothing is estimated; use "
+            "--test to measure the adapter."
+        )
+    elif settings.guarded and not labels.can_cross_validate:
         notes.append(
             "With one image a class none can be left out, so there is no prompt and no estimate for the "
             "adapter, and its confidences are rough."

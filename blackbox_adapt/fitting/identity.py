@@ -10,6 +10,7 @@ from typing import Any
 
 from ..core.secrets import reveal
 from ..data import LabelledImages
+from ..data.loading import digest as image_digest
 from ..encoders import EncoderSpec
 from ..provider import Provider
 from ..settings import Settings
@@ -45,13 +46,13 @@ class FitIdentity:
             data[train.classes[target]]["images"].append(image)
         current = {
             "data": data,
-            "unlabelled images": digest(sorted(item.name for item in pool.items)) if pool else None,
+            "unlabelled images": _pool_digest(pool) if pool else None,
             "provider": _provider_digest(provider),
             "settings": values | {"seed": seed, "encoder": asdict(encoder), "tolerance": tolerance},
         }
         format_1 = [
             {
-                "data": digest([digests, targets, train.classes, texts]),
+                "data": format_1_data_digest(data),
                 "provider": _provider_digest(bound),
                 "settings": digest([values | {"captions": captions}, seed, asdict(encoder)]),
             }
@@ -65,12 +66,38 @@ class FitIdentity:
         return next((name for name in names if name.exists()), names[0])
 
 
+def only_adds(earlier: dict[str, Any], later: dict[str, Any]) -> bool:
+    """Whether `later` differs from `earlier` only by more images or classes, or by other unlabelled ones."""
+    if earlier == later or any(earlier.get(key) != later[key] for key in ("provider", "settings")):
+        return False
+    old, new = earlier["data"], later["data"]
+    return (
+        isinstance(old, dict)
+        and bool(later["unlabelled images"] or not earlier["unlabelled images"])
+        and all(
+            name in new and each["text"] == new[name]["text"] and {*each["images"]} <= {*new[name]["images"]}
+            for name, each in old.items()
+        )
+    )
+
+
+def format_1_data_digest(data: dict[str, Any]) -> str:
+    images = [(image, target) for target, each in enumerate(data.values()) for image in each["images"]]
+    columns = [[image for image, _ in images], [target for _, target in images]]
+    return digest([*columns, list(data), [each["text"] for each in data.values()]])
+
+
 def fingerprint(identity: dict[str, Any]) -> str:
     return digest(identity)[:8]
 
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=list).encode()).hexdigest()[:32]
+
+
+def _pool_digest(pool: Pool) -> str:
+    """The names, and a sample of the pixels: reading every file would take too long."""
+    return digest([sorted(item.name for item in pool.items), list(map(image_digest, pool.examples))])
 
 
 def _provider_digest(provider: Provider | None) -> str:

@@ -93,6 +93,20 @@ class Job:
         """Whether `run` would continue a fit in `out`. Raises if `out` holds a different one."""
         return self._folder(out).resumes(fresh=fresh)
 
+    def refits(self, out: str | Path) -> bool:
+        """For a fit that `resumes`: whether it adds data to the one in `out`."""
+        return self._folder(out).grows
+
+    @cached_property
+    def cached_images(self) -> int:
+        """The training and test images whose replies the cache holds, so that they are free."""
+        if self.provider is None or not self.provider.info.identity:
+            return 0
+        with QueryLayer(self.provider, Meter(price=0)) as layer:
+            return sum(
+                int(layer.cached(each.pixels).sum()) for each in (self.task.train, self.task.test) if each
+            )
+
     def later_notes(self, results: dict[str, Any]) -> list[str]:
         """The notes in a fit's `results` that planning has not given already."""
         return [note for note in results["notes"] if note not in self.notes]
@@ -151,9 +165,10 @@ class Job:
         """Measure the provider, or on resuming, have it checked against what was measured."""
         train, plan, meter = self.training.images, self.plan, layer.meter
         spent = meter.sent("learn") - meter.turned_away("learn")
-        examples = spread(torch.arange(len(train)), train.targets, generator(self.seed, "opening"))[:CARDS]
+        rows = spread(torch.arange(len(train)), train.targets, generator(self.seed, "opening"))[:CARDS]
+        examples = train.pixels[rows] if train else self.pool.examples[:CARDS]
         keep = max(0, plan.budget - plan.reserve - spent)
-        layer.calibrate(train.pixels[examples], keep=keep, adopt=not (folder and folder.has_progress))
+        layer.calibrate(examples, keep=keep, adopt=not (folder and folder.has_progress))
         if folder and layer.reference.usable:
             folder.keep_reference(layer.reference)
 
@@ -167,13 +182,14 @@ class Job:
         candidate, used = Candidate.local(self.training, no_prompt), 0
         with self._connected(folder, fresh, status, on_progress) as layer:
             if layer:
-                journal = Journal(folder, lambda loss: setattr(status, "loss", loss))
+                earlier = self._saved_adapter(folder.out) if folder and folder.refits else None
+                journal = Journal(folder, lambda loss: setattr(status, "loss", loss), earlier)
                 self._calibrate(layer, folder)
                 candidate, used = run_stages(self.stages, plan, candidate, layer, journal)
                 layer.confirm()
             else:
                 candidate = alone(candidate)
-            if folder and folder.finished and candidate.cut_short:
+            if folder and (folder.finished or folder.refits) and candidate.cut_short:
                 raise CapReached(f"{' '.join(candidate.notes)} The adapter in {folder.out} is unchanged.")
             results = summarise(candidate, self.method, self.tolerance, plan, used)
             results.notes[:0] = self.notes

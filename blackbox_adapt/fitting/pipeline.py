@@ -8,7 +8,9 @@ from .readers import FullReader, LabelMapper, MappingReader
 from .stages.base import Stage
 from .stages.clean_pass import CleanPass
 from .stages.correction import CorrectAndSteer
+from .stages.names_only import NamesOnly
 from .stages.prompt import LearnPrompt, TryPrompt
+from .stages.refit import UnlessSettled
 from .stages.teach import Teach
 from .training.briefing import from_features, from_local_head
 from .training.captioning import choose_captions
@@ -26,6 +28,7 @@ def build_stages(
     texts: list[str],
     *,
     teach: Teach,
+    labelled: bool,
     prompt_only: bool,
     seed: int,
 ) -> list[Stage]:
@@ -39,11 +42,15 @@ def build_stages(
         classes,
         texts,
         named=settings.mapping or "one-to-one",
-        unnamed=None if prompt_only or settings.prompt == "caption" else settings.mapping or unnamed,
+        unnamed=None
+        if prompt_only or settings.prompt == "caption" or not labelled
+        else settings.mapping or unnamed,
         labels_per_class=settings.labels_per_class,
         seed=seed if settings.label_choice == "random" else None,
     )
     mapper.check()
+    if not labelled:
+        return [NamesOnly(mapper, teach.pool.examples), teach]
     reader = (FullReader if settings.readout else MappingReader)(mapper, falls_back=settings.guarded)
     stages: list[Stage] = [CleanPass(reader, seed)]
     if settings.prompt != "none":
@@ -52,5 +59,5 @@ def build_stages(
         guarded = CorrectAndSteer if settings.prompt == "gated" and settings.search else TryPrompt
         stage = guarded if settings.guarded else LearnPrompt
         optional = settings.guarded and settings.readout
-        stages.append(stage(settings, reader, brief, openings, optional, seed))
+        stages.append(UnlessSettled(stage(settings, reader, brief, openings, optional, seed)))
     return [*stages, teach] if has_local_head(settings) else stages

@@ -20,8 +20,8 @@ from .classifiers import Classifier, calibrated, combine
 from .judge import CLEAR
 
 _NOT_THE_CLASSES = (
-    "--prompt-only needs a provider whose labels are the classes, and this one's are not. "
-    "Leave the option out, or name the classes as the provider does."
+    "--prompt-only, --method caption and a fit without --data need a provider whose labels are the classes, "
+    "and this one's are not. Fit the default method to labelled images, or name the classes as it does."
 )
 
 

@@ -16,7 +16,7 @@ from ..core.paths import RUN_RECORD, write_atomically
 from ..errors import AdapterError, UsageError
 from ..query.drift import ModelChanged
 from ..query.reference import Reference
-from .identity import FitIdentity, fingerprint
+from .identity import FitIdentity, fingerprint, format_1_data_digest, only_adds
 
 FORMAT_VERSION = 2
 SPENDING = RUN_RECORD.with_name("spending.json")
@@ -50,7 +50,7 @@ class RunFolder:
         if fresh:
             # The same command must resume an interrupted fit, also one that began with --fresh.
             return not changed and record["fresh"]
-        if record and changed:
+        if record and changed and not self.grows:
             reason = f"a fit that differs in its {' and '.join(changed)}"
         elif not record and (found := [name for name in _OUTPUTS if (self.out / name).exists()]):
             reason = found[0]
@@ -58,7 +58,8 @@ class RunFolder:
             return bool(record)
         raise UsageError(
             f"The folder {self.out} already holds {reason}. "
-            "Use another --out, or --fresh to replace it and ask the provider anew."
+            "Only more images or classes can be added in place. Use another --out, or "
+            "--fresh to replace it and ask the provider anew."
         )
 
     @contextmanager
@@ -76,18 +77,33 @@ class RunFolder:
             if not (resumed := self.resumes(fresh=fresh)):
                 for path in (self._checkpoint, self._memory, self._reference, self.spending):
                     path.unlink(missing_ok=True)
-                self._write_record(fingerprint(self._identity.current), fresh=fresh, finished=None)
+                self._write_record(
+                    name=fingerprint(self._identity.current), fresh=fresh, finished=None, refit=False
+                )
+            elif self.grows:
+                self._begin_refit()
             try:
                 yield resumed
             except ModelChanged:
                 # Its message sends the user to --fresh, which must then start again.
-                self._write_record(self._read_record()["name"], fresh=False, finished=self.finished)
+                self._update_record(fresh=False)
                 raise
 
     @property
     def finished(self) -> dict[str, Any] | None:
         """What `finish` was last told about this run."""
-        return self._read_record().get("finished")
+        return None if self.grows else self._read_record().get("finished")
+
+    @property
+    def grows(self) -> bool:
+        """Whether this fit adds to the data of the one that is here."""
+        record = self._read_record()
+        return bool(record) and only_adds(record["identity"], self._identity.current)
+
+    @property
+    def refits(self) -> bool:
+        """Whether this run began by adding data to a finished fit, whose adapter it replaces."""
+        return self._read_record()["refit"]
 
     @property
     def scope(self) -> str:
@@ -97,7 +113,7 @@ class RunFolder:
     @property
     def has_progress(self) -> bool:
         """Whether anything here was learnt from the provider's replies."""
-        return self._checkpoint.exists() or bool(self.finished)
+        return self._checkpoint.exists() or bool(self.finished) or self.refits
 
     @property
     def reference(self) -> Reference | None:
@@ -119,7 +135,7 @@ class RunFolder:
         return memory[name]
 
     def finish(self, **facts: Any) -> None:
-        self._write_record(self._read_record()["name"], fresh=False, finished=facts)
+        self._update_record(fresh=False, finished=facts)
 
     def save_checkpoint(self, tensors: Mapping[str, Tensor], state: Mapping[str, Any]) -> None:
         copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
@@ -139,6 +155,19 @@ class RunFolder:
                 file.metadata()["state"]
             )
 
+    def _begin_refit(self) -> None:
+        """Start a new count of spending, and keep the earlier one beside it."""
+        record, stale = self._read_record(), [self._checkpoint, self._memory]
+        # A provider that scores text gives other replies for other classes.
+        if record["identity"]["data"].keys() != self._identity.current["data"].keys():
+            stale.append(self._reference)
+        for path in stale:
+            path.unlink(missing_ok=True)
+        if record["finished"] and self.spending.exists():
+            number = len(list(self._folder.glob("spending-*.json"))) + 1
+            self.spending.rename(self._folder / f"spending-{number}.json")
+        self._update_record(fresh=False, finished=None, refit=bool(record["finished"] or record["refit"]))
+
     def _read_record(self) -> dict[str, Any]:
         if not self._record.exists():
             return {}
@@ -147,7 +176,7 @@ class RunFolder:
             _check_version(record["format_version"], self._record)
             if record["format_version"] == 1:
                 record |= self._from_format_1(record["identity"])
-            return {key: record[key] for key in ("identity", "name", "fresh", "finished")}
+            return {key: record[key] for key in ("identity", "name", "fresh", "finished", "refit")}
 
     def _from_format_1(self, digests: dict[str, str]) -> dict[str, Any]:
         """Format 1 kept only digests. Each that is this fit's stands for what this fit has now."""
@@ -157,15 +186,31 @@ class RunFolder:
             else old
             for key, old in digests.items()
         }
-        return {"identity": identity, "name": fingerprint(digests)}
-
-    def _write_record(self, name: str, **status: Any) -> None:
-        record = {
-            "format_version": FORMAT_VERSION,
-            "identity": self._identity.current,
-            "name": name,
-            **status,
+        identity["data"] = self._data_of_saved_adapter(digests["data"]) or identity["data"]
+        return {
+            "identity": identity | {"unlabelled images": None},
+            "name": fingerprint(digests),
+            "refit": False,
         }
+
+    def _data_of_saved_adapter(self, format_1_digest: str) -> dict[str, Any] | None:
+        """The part of this fit's data that has the digest, which the adapter's list of images picks out."""
+        try:
+            trained = set(json.loads((self.out / "adapter.json").read_bytes())["training_digests"])
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+        data = {
+            name: each | {"images": images}
+            for name, each in self._identity.current["data"].items()
+            if (images := [image for image in each["images"] if image in trained])
+        }
+        return data if format_1_data_digest(data) == format_1_digest else None
+
+    def _update_record(self, **changes: Any) -> None:
+        self._write_record(**self._read_record() | changes)
+
+    def _write_record(self, **record: Any) -> None:
+        record |= {"format_version": FORMAT_VERSION, "identity": self._identity.current}
         write_atomically(self._record, json.dumps(record, indent=2).encode())
 
 

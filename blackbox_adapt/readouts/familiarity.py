@@ -14,7 +14,9 @@ _RANK = 32
 #: Variation along a kept direction is measured against this share of all variation.
 _NOISE = 0.01
 #: The share of left-out training images that count as fully familiar.
-_FAMILIAR = 0.93
+_FAMILIAR = 0.9
+#: Familiarity falls to nothing over this part of the gap between a usual image and the last fully familiar.
+_RAMP = 0.6
 #: Above zero, so that the classes keep their order.
 _LEAST = 0.01
 _FOLDS = 4
@@ -57,7 +59,7 @@ class Familiarity(nn.Module):
         usual, far = np.quantile(
             distances.numpy(), [0.5, _FAMILIAR], weights=labels.weights.numpy(), method="inverted_cdf"
         )
-        self.ramp.copy_(torch.tensor([far, max(far - usual, far / 5, 1e-6)]))
+        self.ramp.copy_(torch.tensor([far, _RAMP * max(far - usual, far / 5, 1e-6)]))
         return self._rate(distances)
 
     def _summarise(self, features: Tensor, weights: Tensor) -> None:

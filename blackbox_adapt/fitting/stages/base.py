@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
+from ...adapter import Adapter
 from ...query.layer import Answers, QueryLayer
 from ...readouts.labels import Labels
 from ..candidate import Candidate, Part, ScoredPass
@@ -55,6 +56,8 @@ class Journal:
 
     folder: RunFolder | None
     on_loss: Callable[[float], None]
+    #: The adapter that this fit replaces, if it is a refit.
+    earlier: Adapter | None = None
 
     def remember(self, name: str, find: Callable[[], Any]) -> Any:
         """The JSON value that `find` gave when this run first asked, for what a replay would find changed."""

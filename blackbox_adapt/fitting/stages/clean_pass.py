@@ -21,7 +21,7 @@ from ..splits import spread
 from .base import Allowance, Journal, adopt
 
 #: Images that are sent before the replies are first looked at.
-_OPENING = 16
+OPENING = 16
 
 
 @dataclass(frozen=True)
@@ -67,12 +67,12 @@ def _ask(allowance: Allowance, pixels: Tensor, order: Tensor) -> tuple[Tensor, R
     answered: list[Tensor] = []
     parts: list[Replies] = []
     refused: dict[int, str] = {}
-    for rows in (order[:_OPENING], order[_OPENING:]):
+    for rows in (order[:OPENING], order[OPENING:]):
         replies, positions, causes = allowance.ask_in_pass(pixels[rows])
         refused |= {int(rows[position]): cause for position, cause in causes.items()}
         if positions:
             if not parts:
-                _check_reaction(allowance.layer, replies, pixels.shape[1])
+                check_reaction(allowance.layer, replies, pixels.shape[1])
             answered.append(rows[positions])
             parts.append(replies)
     if not parts:
@@ -92,7 +92,7 @@ def _send_what_fits(layer: QueryLayer, pixels: Tensor, order: Tensor) -> Tensor:
     return order[~lacking()]
 
 
-def _check_reaction(layer: QueryLayer, replies: Replies, size: int) -> None:
+def check_reaction(layer: QueryLayer, replies: Replies, size: int) -> None:
     """Real images can all get one label, so very different cards decide."""
     if not _all_alike(replies):
         return

@@ -51,7 +51,7 @@ class CorrectAndSteer(TryPrompt):
         if head := training.local_head:
             parts["local"] = Part(head.readout, training.estimate(head, splits.report), prompted=True)
         proposed = replace(incumbent, training=training, parts=parts, moves=correction.describe())
-        proposed, rows = self._final_pass(proposed, training.images.pixels, splits, allowance)
+        proposed, rows = self.final_pass(proposed, training.images.pixels, splits, allowance)
         before, after = incumbent.classifier.cross_validated, proposed.classifier.cross_validated
         if before is None or after is None:
             return incumbent

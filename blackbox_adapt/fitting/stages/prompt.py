@@ -103,7 +103,7 @@ class LearnPrompt:
         self, incumbent: Candidate, proposed: Candidate, pixels: Tensor, splits: Splits, allowance: Allowance
     ) -> Candidate:
         try:
-            return self._final_pass(proposed, pixels, splits, allowance)[0]
+            return self.final_pass(proposed, pixels, splits, allowance)[0]
         except Unchecked as error:
             clean = incumbent.scored
             assert clean is not None
@@ -111,7 +111,7 @@ class LearnPrompt:
             kept = adopt(proposed, clean, splits.report) if clean.chosen is clean.mapping else incumbent
             return kept.noting(str(error), cut_short=True)
 
-    def _final_pass(
+    def final_pass(
         self, proposed: Candidate, pixels: Tensor, splits: Splits, allowance: Allowance
     ) -> tuple[Candidate, Tensor]:
         """`proposed` with a readout for its prompt, and the rows that the provider answered under it."""
@@ -163,7 +163,7 @@ class TryPrompt(LearnPrompt):
         if torch.equal(pixels, incumbent.training.images.pixels):
             return incumbent.noting(f"{dropped}: nothing that was tried helped.")
         try:
-            proposed, rows = self._final_pass(proposed, pixels, splits, allowance)
+            proposed, rows = self.final_pass(proposed, pixels, splits, allowance)
         except Unchecked as error:
             return incumbent.noting(str(error), cut_short=True)
         before, after = incumbent.classifier.cross_validated, proposed.classifier.cross_validated

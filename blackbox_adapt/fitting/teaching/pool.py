@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -13,7 +14,7 @@ from ...data import Decoding, Item, Task, stream_images
 from ...data.loading import digest
 from ..randomness import generator
 
-_BATCH = 256
+_BATCH, _EXAMPLES = 256, 128
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,12 @@ class Pool:
 
     def __len__(self) -> int:
         return len(self.items)
+
+    @cached_property
+    def examples(self) -> Tensor:
+        """The pixels of the first few readable images."""
+        batches = [pixels for _, pixels in self.read(range(min(len(self), _EXAMPLES)))]
+        return batches[0] if batches else torch.zeros(0, self.size, self.size, 3, dtype=torch.uint8)
 
     def read(
         self, positions: Sequence[int], on_error: Callable[[str], object] = lambda problem: None
