@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import logging
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +25,7 @@ from ..readouts.familiarity import Familiarity
 from ..readouts.readout import Readout
 from .bundle import Bundle, bundle_models
 from .connection import CappedConnection
+from .fallback import PATIENCE_SECONDS, Fallback, OnOutage
 from .files import Manifest, damaged, read_adapter, write_adapter
 from .prediction import Prediction
 from .predictor import Predictor
@@ -94,11 +96,15 @@ class Adapter:
         probabilities = classifier(scores, features).softmax(1)
         return self.familiarity.temper(probabilities, features) if self.familiarity else probabilities
 
+    def tensors(self) -> dict[str, Tensor]:
+        """Everything that was learned, as `weights.safetensors` holds it."""
+        steps = {_CORRECTION + name: values for name, values in self.correction.tensors().items()}
+        return self._stored().state_dict() | steps
+
     def save(self, path: str | Path, *, with_models: bool = False) -> None:
         """`with_models` adds the pretrained models that it runs, for a machine with no model hub."""
         folder = Path(path).expanduser()
-        steps = {_CORRECTION + name: values for name, values in self.correction.tensors().items()}
-        write_adapter(folder, self.manifest, self._stored().state_dict() | steps, self.history)
+        write_adapter(folder, self.manifest, self.tensors(), self.history)
         if with_models:
             bundle_models(self, folder)
 
@@ -171,16 +177,27 @@ class Adapter:
         rate: float | None = None,
         fresh: bool = False,
         send: Send | None = None,
+        on_outage: OnOutage = "stop",
+        spending: str | Path | None = None,
     ) -> Predictor:
         """For many calls under one cap. `fresh` asks the provider again instead of reading the cache.
 
         `send` says which images go to the provider: "unsure", "all" or "none". The default is "unsure",
-        or "all" for an adapter without a route.
+        or "all" for an adapter without a route. With `on_outage="local"`, the local head answers while the
+        provider is down. `spending` is a file that keeps the count, so that the cap outlives the process.
         """
+        if on_outage not in get_args(OnOutage):
+            raise UsageError(f"on_outage must be stop or local, not {on_outage!r}.")
+        fallback, patience = None, math.inf
+        if on_outage == "local":
+            self.sends("none")
+            fallback, patience = Fallback(), PATIENCE_SECONDS
         record, route = self.manifest.provider, None if send == "all" else self.manifest.route
-        if self.sends(send) and record and (provider := self.connect()):
-            return Predictor(self, CappedConnection(provider, record, max_cost, rate, fresh), route)
-        return Predictor(self, None)
+        if not (self.sends(send) and record and (provider := self.connect())):
+            return Predictor(self, None)
+        ledger = None if spending is None else Path(spending).expanduser().absolute()
+        connection = CappedConnection(provider, record, max_cost, rate, fresh, patience, ledger)
+        return Predictor(self, connection, route, fallback)
 
     def predict(self, images: Any, *, abstain_below: float = 0.0, **options: Any) -> list[Prediction]:
         """Classify files, folders, PIL images or arrays. `options` are those of `predictor`."""

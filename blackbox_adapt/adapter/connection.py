@@ -10,15 +10,15 @@ from typing import Any
 from torch import Tensor
 
 from ..core.paths import cache_dir
-from ..data import ImageBatch
 from ..errors import AdapterError, UsageError
 from ..provider import Provider, ProviderInfo
 from ..query.guard import LARGE_JOB
 from ..query.layer import Answers, QueryLayer
 from ..query.meter import Meter
 from .files import ProviderRecord
+from .prepared import Prepared
 
-OVER_THE_CAP = "--max-cost leaves no room for it."
+NO_REPLY = "The provider was not asked."
 
 
 class Connection:
@@ -35,16 +35,16 @@ class Connection:
     def meter(self) -> Meter:
         return self.layer.meter
 
-    def announcing(self, batches: Iterable[ImageBatch]) -> Iterator[ImageBatch]:
+    def announcing(self, batches: Iterable[Prepared]) -> Iterator[Prepared]:
         """`batches` as one job, whose size the layer is told as far as that decides its checks."""
         count = 0
-        for batch in batches:
+        for prepared in batches:
             if count < LARGE_JOB:
-                self.layer.begin(count := count + len(batch.pixels))
-            yield batch
+                self.layer.begin(count := count + len(prepared.features))
+            yield prepared
 
     def answer(self, pixels: Tensor, *, partial: bool = False) -> Answers:
-        """If `partial`, images that the cap does not cover are refused with `OVER_THE_CAP`."""
+        """If `partial`, images that the cap does not cover are refused with `NO_REPLY`."""
         answers = self.layer.answer(pixels, account="score", partial=partial)
         record, version = self._record, self.layer.version
         # Another deployment numbers its versions in its own way.
@@ -53,8 +53,11 @@ class Connection:
                 f"This adapter was fitted to model version {record.version}, and the provider now answers "
                 f"with {version}. Fit again with --fresh."
             )
-        left = set(range(len(pixels))).difference(answers.positions, answers.refused)
-        return answers._replace(refused=answers.refused | dict.fromkeys(left, OVER_THE_CAP))
+        return _marking_the_rest(answers, pixels)
+
+    def recall(self, pixels: Tensor) -> Answers:
+        """The replies that are already in. It sends nothing, and refuses the rest with `NO_REPLY`."""
+        return _marking_the_rest(self.layer.recall(pixels), pixels)
 
     def __exit__(self, *failure: Any) -> None:
         self.layer.__exit__(*failure)
@@ -70,28 +73,39 @@ class CappedConnection(Connection):
         max_cost: float | None,
         rate: float | None,
         fresh: bool,
+        patience: float,
         spending: Path | None = None,
     ) -> None:
         self._shared = spending is not None
         if spending is None and max_cost is not None:
             spending = cache_dir() / "spending" / f"{uuid.uuid4().hex}.json"
-        elif spending and not spending.exists():
-            raise UsageError(
-                "A Predictor with max_cost cannot be moved to a machine without its cache folder."
-            )
-        self._spending, self._arguments = spending, (provider, record, max_cost, rate, fresh, spending)
+        self._spending = spending
+        self._arguments = provider, record, max_cost, rate, fresh, patience, spending
         meter = Meter(price=provider.info.price, max_cost=max_cost, path=spending)
-        layer = QueryLayer(provider, meter, rate=rate, fresh=fresh, reference=record.reference)
+        layer = QueryLayer(
+            provider, meter, rate=rate, fresh=fresh, reference=record.reference, patience=patience
+        )
         super().__init__(layer, record)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Charging nothing writes the file.
         self.meter.charge("score", 0)
         self._shared = True
-        return CappedConnection, self._arguments
+        return _rejoin, self._arguments
 
     def __exit__(self, *failure: Any) -> None:
         super().__exit__(*failure)
         if self._spending and not self._shared:
             for path in self._spending.parent.glob(f"{self._spending.name}*"):
                 path.unlink()
+
+
+def _rejoin(*arguments: Any) -> CappedConnection:
+    if (spending := arguments[-1]) and not spending.exists():
+        raise UsageError("A Predictor with max_cost cannot be moved to a machine without its cache folder.")
+    return CappedConnection(*arguments)
+
+
+def _marking_the_rest(answers: Answers, pixels: Tensor) -> Answers:
+    left = set(range(len(pixels))).difference(answers.positions, answers.refused)
+    return answers._replace(refused=answers.refused | dict.fromkeys(left, NO_REPLY))

@@ -14,6 +14,8 @@ class Prediction:
     error: str | None = None
     #: Of every class, in the adapter's order. Abstaining keeps them, and an error has none.
     probabilities: dict[str, float] = field(default_factory=dict, repr=False, compare=False)
+    #: Whether the local head answered because the provider was down.
+    fallback: bool = False
 
     def top(self, count: int) -> list[tuple[str, float]]:
         """The likeliest classes with their probabilities, best first."""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import replace
+from functools import partial
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import torch
@@ -13,23 +13,19 @@ from torch import Tensor
 
 from ..core.metrics import evaluation
 from ..core.scores import Replies, join
-from ..data import ImageBatch, LabelledImages, stream_images
-from ..errors import CapReached, ProviderError, UsageError
+from ..data import ImageBatch, LabelledImages
+from ..errors import CapReached, Outage, ProviderError, UsageError
 from ..query.drift import DRIFT_CHECKS, ModelChanged
-from .connection import OVER_THE_CAP, Connection
+from ..query.layer import Answers
+from .connection import NO_REPLY, Connection
+from .fallback import PROVIDER_DOWN, Fallback
 from .prediction import Prediction
-from .prepared import Observation, Prepared, answered
-from .preprocessor import apply_prompt
+from .prepared import Observation, Prepared, answered, in_growing_slices
+from .preparer import Preparer
 from .routing import Audit, Route, audit_sample
 
 if TYPE_CHECKING:
     from .adapter import Adapter
-
-#: Ctrl-C waits for the images that the other thread has in hand, so it gets a batch in parts. Smaller ones
-#: would group images otherwise than a fit's encoder did, and another rounding is another image to pay for.
-_PART = 64
-#: Several batches are in memory at once.
-_BATCH_PIXELS = 1024 * 224**2
 
 
 class Predictor:
@@ -38,9 +34,16 @@ class Predictor:
     Threads may share it, and a copy that is sent to another process spends from the same cap. Close it.
     """
 
-    def __init__(self, adapter: Adapter, connection: Connection | None, route: Route | None = None) -> None:
+    def __init__(
+        self,
+        adapter: Adapter,
+        connection: Connection | None,
+        route: Route | None = None,
+        fallback: Fallback | None = None,
+    ) -> None:
         """Use `Adapter.predictor`. No connection sends nothing, and no route sends everything."""
-        self.adapter, self._connection, self._route = adapter, connection, route
+        self.adapter, self._connection, self._route, self._fallback = adapter, connection, route, fallback
+        self.preparer = Preparer(adapter, connection.info if connection else None)
         self._audit = Audit(route.disagreement) if route else None
 
     def __enter__(self) -> Self:
@@ -58,6 +61,11 @@ class Predictor:
         return self._connection.meter.sent("score") if self._connection else 0
 
     @property
+    def calls(self) -> int:
+        """The requests that this process has made, with retries and checks of the model."""
+        return self._connection.layer.requests if self._connection else 0
+
+    @property
     def cache_hits(self) -> int:
         return self._connection.layer.cache_hits if self._connection else 0
 
@@ -72,21 +80,37 @@ class Predictor:
 
     def stream(self, images: Any, *, abstain_below: float = 0.0) -> Iterator[Prediction]:
         """`predict` in constant memory. An image that fails gets an `error`, and the others go on."""
+        return self.finish(self.preparer.stream(images), abstain_below=abstain_below)
+
+    def finish(
+        self, batches: Generator[Prepared, None, None], *, abstain_below: float = 0.0, early: bool = False
+    ) -> Generator[Prediction, None, None]:
+        """`stream` for what a `preparer` gave, here or elsewhere. `early` gives the first answers sooner."""
         if not 0 <= abstain_below <= 1:
             raise UsageError(f"abstain_below must be from 0 to 1, not {abstain_below}.")
-        manifest = self.adapter.manifest
-        batches = stream_images(
-            images, size=manifest.size, decoding=manifest.decoding, batch_size=self._batch_size
-        )
-        with closing(batches), closing(self.observe(batches, streaming=True)) as observations:
-            for seen in observations:
-                predictions = self._predictions(seen, abstain_below)
-                yield from (each for each in predictions if each.error != OVER_THE_CAP)
-                if OVER_THE_CAP in seen.refused.values():
+        ask = self._fallback.answer if self._fallback else partial(Connection.answer, partial=True)
+        with closing(batches):
+            job = self._announced(batches)
+            for prepared in in_growing_slices(job) if early else job:
+                try:
+                    seen = self._ask(prepared, ask)
+                    self._check_sample(prepared)
+                except (KeyboardInterrupt, Outage):
+                    # What has been paid for is given first, as far as it is in order.
+                    paid = self._predictions(self._ask(prepared, Connection.recall), abstain_below)
+                    yield from takewhile(lambda each: each.error != NO_REPLY, paid)
+                    raise
+                yield from (each for each in self._predictions(seen, abstain_below) if each.error != NO_REPLY)
+                if NO_REPLY in seen.refused.values():
                     raise CapReached(
                         "--max-cost is used up, and images are left. Raise it and run the same command "
                         "again: those that were answered are not paid for twice."
                     )
+
+    def would_send(self, prepared: Prepared) -> int:
+        """How many of the images `finish` would pay for, apart from retries, checks and the audit."""
+        unsure = prepared.batch.pixels[self._unsure(prepared.features)]
+        return self._connection.layer.uncached(unsure) if self._connection else 0
 
     def evaluate(self, data: Any) -> dict[str, Any]:
         """Accuracy and the other measures on labelled images, and what this call sent."""
@@ -116,12 +140,15 @@ class Predictor:
         return probabilities
 
     def observe_all(self, pixels: Tensor) -> Observation:
-        """`observe` as one batch. If the cap cannot cover them all, none is sent."""
+        """The images as one batch. If the cap cannot cover them all, none is sent."""
         room = self._connection.meter.room("score") if self._connection else None
         # The checks of the model come out of the cap too.
         tight = room is not None and room < len(pixels) + len(pixels) // 16 + DRIFT_CHECKS
-        size = len(pixels) if tight else self._batch_size
-        parts = list(self.observe(ImageBatch([], {}, batch) for batch in pixels.split(size)))
+        size = len(pixels) if tight else self.preparer.batch_size
+        with closing(
+            self.preparer.prepare(ImageBatch([], {}, part) for part in pixels.split(size))
+        ) as batches:
+            parts = [self._ask(prepared, Connection.answer) for prepared in self._announced(batches)]
         return Observation(
             ImageBatch([], {}, pixels),
             torch.cat([part.features for part in parts]),
@@ -130,75 +157,33 @@ class Predictor:
             {size * n + row: cause for n, part in enumerate(parts) for row, cause in part.refused.items()},
         )
 
-    def observe(
-        self, batches: Iterable[ImageBatch], *, streaming: bool = False
-    ) -> Generator[Observation, None, None]:
-        """If `streaming`, a batch is answered as far as the cap allows, and sure images are audited."""
-        if self._connection:
-            batches = self._connection.announcing(batches)
-        if self._connection is None or not self._connection.info.remote:
-            for batch in batches:
-                pixels, features = self._prepare(batch.pixels)
-                yield self._ask(Prepared(replace(batch, pixels=pixels), features), streaming)
-            return
-        # While the provider answers one batch, the next is prepared. Nothing is sent ahead of the reader.
-        pool = ThreadPoolExecutor(1, "bbadapt-prepare")
+    def _announced(self, batches: Iterable[Prepared]) -> Iterable[Prepared]:
+        return self._connection.announcing(batches) if self._connection else batches
 
-        def start(batch: ImageBatch) -> tuple[ImageBatch, list[Future[tuple[Tensor, Tensor]]]]:
-            return batch, [pool.submit(self._prepare, part) for part in batch.pixels.split(_PART)]
-
-        try:
-            started = map(start, batches)
-            following = next(started, None)
-            while following:
-                (batch, parts), following = following, next(started, None)
-                prompted, described = zip(*(part.result() for part in parts), strict=True)
-                whole = replace(batch, pixels=torch.cat(prompted))
-                yield self._ask(Prepared(whole, torch.cat(described)), streaming)
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-    def describe(self, pixels: Tensor) -> Tensor:
-        """The encoder's features; exact if they shape the prompt, and so the image that is paid for."""
-        return self.adapter.encoder.extract(pixels, exact=self.adapter.prompt.reads_features)
-
-    @property
-    def _batch_size(self) -> int:
-        """Enough to keep every request slot busy for several rounds, in whole parts."""
-        if self._connection is None:
-            return _PART
-        info, side = self._connection.info, max(self.adapter.manifest.size, 224)
-        wanted = min(4 * info.max_batch * info.max_concurrency, _BATCH_PIXELS // side**2)
-        return _PART * max(1, wanted // _PART)
-
-    @torch.no_grad()
-    def _prepare(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """The images to send, and the features of the corrected ones."""
-        pixels = self.adapter.correction(pixels)
-        features, prompt = self.describe(pixels), self.adapter.prompt
-        if self._connection is None:
-            return pixels, features
-        return apply_prompt(prompt, pixels, prompt.context(features), self._connection.info.device), features
-
-    def _ask(self, prepared: Prepared, streaming: bool) -> Observation:
-        batch, features = prepared.batch, prepared.features
-        unsure = torch.full((len(features),), self._connection is not None)
+    def _unsure(self, features: Tensor) -> Tensor:
         if self._route:
-            unsure &= self._route.unsure(self.adapter.probabilities(features))
-        rows, replies, refused = unsure.nonzero()[:, 0].tolist(), cast("Replies", []), {}
-        if self._connection and rows:
-            replies, _, causes = self._connection.answer(batch.pixels[rows], partial=streaming)
-            refused = {rows[position]: cause for position, cause in causes.items()}
-        if streaming:
-            self._check_sample(batch.pixels[~unsure], features[~unsure])
-        kept = [row for row in range(len(features)) if row not in refused]
-        return Observation(batch, features[kept], unsure[kept], replies, refused)
+            return self._route.unsure(self.adapter.probabilities(features))
+        return torch.full((len(features),), self._connection is not None)
 
-    def _check_sample(self, pixels: Tensor, features: Tensor) -> None:
-        """Send a few of these sure images. Their answers stay local, so a failure only ends the audit."""
+    def _ask(self, prepared: Prepared, ask: Callable[[Connection, Tensor], Answers]) -> Observation:
+        batch, features, sent = prepared.batch, prepared.features, self._unsure(prepared.features)
+        rows, replies, refused = sent.nonzero()[:, 0].tolist(), cast("Replies", []), {}
+        if self._connection and rows:
+            replies, _, causes = ask(self._connection, batch.pixels[rows])
+            refused = {rows[position]: cause for position, cause in causes.items()}
+        fallbacks = frozenset(row for row, cause in refused.items() if cause == PROVIDER_DOWN)
+        refused = {row: cause for row, cause in refused.items() if row not in fallbacks}
+        sent[list(fallbacks)] = False
+        kept = [row for row in range(len(features)) if row not in refused]
+        return Observation(batch, features[kept], sent[kept], replies, refused, fallbacks)
+
+    def _check_sample(self, prepared: Prepared) -> None:
+        """Send a few of the sure images. Their answers stay local, so a failure only ends the audit."""
         audit, connection, record = self._audit, self._connection, self.adapter.manifest.provider
-        if not (audit and connection and record):
+        if not (audit and connection and record) or (self._fallback and self._fallback.down):
             return
+        sure = ~self._unsure(prepared.features)
+        pixels, features = prepared.batch.pixels[sure], prepared.features[sure]
         due, room = audit.due, connection.meter.room("score")
         audit.answered_locally += len(pixels)
         # The second half of a cap is left to the images that need it.
@@ -222,6 +207,7 @@ class Predictor:
         batch, classes = seen.batch, self.adapter.classes
         readable = [position for position in range(len(batch.names)) if position not in batch.errors]
         errors = batch.errors | {readable[row]: cause for row, cause in seen.refused.items()}
+        fallbacks = {readable[row] for row in seen.fallbacks}
         answers = iter(self.probabilities(seen).tolist())
         for position, name in enumerate(batch.names):
             if position in errors:
@@ -229,4 +215,5 @@ class Predictor:
             else:
                 confidence = max(row := next(answers))
                 label = classes[row.index(confidence)] if confidence >= abstain_below else None
-                yield Prediction(name, label, confidence, probabilities=dict(zip(classes, row, strict=True)))
+                probabilities = dict(zip(classes, row, strict=True))
+                yield Prediction(name, label, confidence, None, probabilities, position in fallbacks)

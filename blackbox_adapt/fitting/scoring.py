@@ -11,6 +11,7 @@ from torch import Tensor
 from ..adapter import Adapter, Predictor
 from ..adapter.connection import Connection
 from ..adapter.prepared import Observation, answered
+from ..adapter.preparer import Preparer
 from ..adapter.results import FitResults
 from ..adapter.routing import Route
 from ..core.metrics import accuracy, evaluation
@@ -33,7 +34,7 @@ class Scored:
     probabilities: Tensor
 
 
-class _CachingPredictor(Predictor):
+class _CachingPreparer(Preparer):
     """Test images are described once for all the parts, and for every resumption."""
 
     def describe(self, pixels: Tensor) -> Tensor:
@@ -57,7 +58,8 @@ def score_test(
     @cache
     def observe(prompted: bool, sending: bool) -> tuple[Predictor, Observation]:
         connection = Connection(layer, record) if sending and layer and record else None
-        predictor = _CachingPredictor(whole if prompted else unprompted, connection)
+        predictor = Predictor(whole if prompted else unprompted, connection)
+        predictor.preparer = _CachingPreparer(predictor.adapter, predictor.preparer.info)
         seen = predictor.observe_all(test.pixels)
         if seen.refused:
             names = some([test.names[row] for row in seen.refused])

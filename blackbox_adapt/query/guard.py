@@ -95,6 +95,9 @@ class Guard:
                 self._check(prober, self._owed)
             return True
 
+    def trusts(self, entry: Entry) -> bool:
+        return not self.active or entry.serial >= self._trusted_from
+
     def vouch(self, prober: Prober, images: Tensor, stored: Mapping[int, Entry]) -> set[int]:
         """Resend some `images` whose `stored` replies nothing vouches for. Return those not to be used."""
         dropped: set[int] = set()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -34,7 +35,8 @@ class QueryLayer:
 
     `rate` replaces the provider's. `fresh` ignores the replies stored so far. `scope` stands in for an
     empty identity; with neither, replies last only as long as the layer. `reference`, which a fit's layer
-    gave, is what the provider and each of its replies are checked against.
+    gave, is what the provider and each of its replies are checked against. `patience` cuts short the wait
+    for a service that is down: after that many seconds, and until it answers, calls raise `Outage`.
     """
 
     def __init__(
@@ -46,6 +48,7 @@ class QueryLayer:
         fresh: bool = False,
         scope: str | None = None,
         reference: Reference | None = None,
+        patience: float = math.inf,
     ) -> None:
         self.provider, self.meter = provider, meter
         #: Images answered without being sent, repeats within a call included.
@@ -67,7 +70,7 @@ class QueryLayer:
                 stack.callback(pacer.close)
             require_space = cache.store.require_space if info.remote or info.may_cost else lambda: None
             self._requester = Requester(provider, self._reader, pacer, require_space)
-            sender = Sender(self._requester)
+            sender = Sender(self._requester, patience)
             stack.callback(sender.close)
             self._open = stack.pop_all()
         sender.fresh_errands = fresh
@@ -132,6 +135,14 @@ class QueryLayer:
         keys = self._cache.keys(images.cpu().numpy())
         stored = self._channel.stored(list(set(keys)))
         return torch.tensor([key in stored for key in keys], dtype=torch.bool)
+
+    def recall(self, images: Tensor) -> Answers:
+        """The stored replies that can be used without a check of the model. It sends nothing."""
+        _check_images(images)
+        keys = self._cache.keys(images.cpu().numpy())
+        stored = {key: e.row for key, e in self._channel.stored(keys).items() if self._guard.trusts(e)}
+        rows = {position: stored[key] for position, key in enumerate(keys) if key in stored}
+        return self._channel.answers(rows, {}, images.device)
 
     def uncached(self, images: Tensor) -> int:
         """The images that `ask` would send, apart from retries and checks of the model."""

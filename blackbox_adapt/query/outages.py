@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -25,9 +26,10 @@ Attempt = Callable[[], Failure | None]
 class Outages:
     """One thread at a time tries the service, and the others wait, so an outage costs a few images."""
 
-    def __init__(self, requester: Requester) -> None:
+    def __init__(self, requester: Requester, patience: float) -> None:
         self._requester, self._health = requester, requester.health
         self._turn = threading.Lock()
+        self._patience, self._failing_since = patience, -math.inf
         #: The image that was answered last, which makes the best control.
         self.known_good: Tensor | None = None
 
@@ -74,8 +76,26 @@ class Outages:
                 break
             if failure.retry_after is None and time.monotonic() - began > backoff.longest_outage:
                 break
-            pause(call, attempts, failure)
+            if self._failing_since <= self._health.answered_at:
+                self._failing_since = time.monotonic()
+            elif time.monotonic() - self._failing_since > self._patience:
+                break
+            self.pause(call, attempts, failure)
         return failure
+
+    def pause(self, call: Call, failures: int, failure: Failure) -> None:
+        """Wait before another attempt, and say so if the wait is long."""
+        backoff = retry.BACKOFF
+        if (failure.retry_after or 0) > min(backoff.longest_retry_after, self._patience):
+            raise Outage(
+                f"The provider asks for a wait of {failure.retry_after:,.0f} s ({failure.reason}). "
+                "Run the same command again after that."
+            )
+        seconds, now = backoff.delay(failures, failure.retry_after), time.monotonic()
+        if seconds >= backoff.announced and now > call.announced_until:
+            call.announced_until = now + seconds - backoff.first
+            log.warning("Waiting %.0f s before trying again. %s.", seconds, failure.reason)
+        call.stop.wait(seconds)
 
     def ending(self, failure: Failure) -> Exception:
         """The error with which `failure` ends the run."""
@@ -95,18 +115,3 @@ class Outages:
 
     def _fails_too(self, image: Tensor, call: Call) -> bool:
         return bool(self._requester.send(image, call.bill, call.stop).failed)
-
-
-def pause(call: Call, failures: int, failure: Failure) -> None:
-    """Wait before another attempt, and say so if the wait is long."""
-    backoff = retry.BACKOFF
-    if (failure.retry_after or 0) > backoff.longest_retry_after:
-        raise Outage(
-            f"The provider asks for a wait of {failure.retry_after:,.0f} s ({failure.reason}). "
-            "Run the same command again after that."
-        )
-    seconds, now = backoff.delay(failures, failure.retry_after), time.monotonic()
-    if seconds >= backoff.announced and now > call.announced_until:
-        call.announced_until = now + seconds - backoff.first
-        log.warning("Waiting %.0f s before trying again. %s.", seconds, failure.reason)
-    call.stop.wait(seconds)

@@ -15,7 +15,7 @@ from . import retry
 from .call import Call
 from .failures import Failure, Kind
 from .form import Misfit
-from .outages import Outages, pause
+from .outages import Outages
 from .request import Requester
 from .workers import Workers
 
@@ -43,7 +43,7 @@ class _Job:
 class Sender:
     """Threads may send through it at once."""
 
-    def __init__(self, requester: Requester) -> None:
+    def __init__(self, requester: Requester, patience: float) -> None:
         self._requester, self._health = requester, requester.health
         self._info = info = requester.provider.info
         self._free = not (info.remote or info.may_cost)
@@ -51,7 +51,7 @@ class Sender:
         self._threads = max(1, info.max_concurrency)
         # Ctrl-C lands in the main thread, so a reply worth keeping is always awaited in another.
         self._workers = Workers(self._threads) if self._threads > 1 or not self._free else None
-        self._outages, self._preparing = Outages(requester), threading.Lock()
+        self._outages, self._preparing = Outages(requester, patience), threading.Lock()
         #: Whether the provider's next errands are to distrust what it has stored.
         self.fresh_errands = False
 
@@ -101,7 +101,7 @@ class Sender:
             if not (failure.may_pass and self._worth_repeating(call, job, failure)):
                 break
             # The long waits of an outage are left to `Outages`.
-            pause(call, min(max(job.failures, job.in_silence), 2), failure)
+            self._outages.pause(call, min(max(job.failures, job.in_silence), 2), failure)
         if len(job.positions) == 1 or not self._may_repeat(job, failure):
             self._give_up(call, job, failure)
         else:
@@ -113,7 +113,7 @@ class Sender:
         if failure.kind is Kind.MEMORY:
             self._max_batch = min(self._max_batch, half)
         elif failure.may_pass:
-            pause(call, 1, failure)
+            self._outages.pause(call, 1, failure)
         waiting, parts = list(positions), []
         while waiting and not call.stop.is_set():
             size = self._max_batch if failure.kind is Kind.MEMORY else 1
