@@ -2,87 +2,186 @@
 
 from __future__ import annotations
 
-import csv
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..core.wording import dollars, printable
 from . import options as shared
 
 if TYPE_CHECKING:
     from ..adapter import Prediction
+    from ..deploy import BulkJob, Estimate
+
+Report = Callable[["Prediction"], object]
 
 
 @click.command("predict")
 @shared.adapter_folder
 @click.argument("paths", nargs=-1, required=True)
 @click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    help="Write a .csv, .jsonl or .parquet file, which the same command continues.",
+)
+@click.option(
+    "--top-k", type=click.IntRange(min=1), default=1, metavar="K", help="Give the K likeliest classes."
+)
+@click.option(
     "--abstain-below",
     type=shared.Finite(0, 1),
     default=0.0,
     help="Leave the label empty below this confidence.",
 )
+@click.option(
+    "--on-outage",
+    type=click.Choice(["stop", "local"]),
+    default="stop",
+    help="While the provider is down: stop, or take the local head's answers and mark them.",
+)
+@click.option("--ray", metavar="ADDRESS", help="Work on Ray: local, auto or a cluster's HOST:PORT.")
+@click.option("--dry-run", is_flag=True, help="Say what it would cost, and send nothing.")
 @shared.connection_options
 @shared.as_json
 def command(
     adapter: Path,
     paths: tuple[str, ...],
+    out: Path | None,
+    ray: str | None,
+    dry_run: bool,
     provider: str | None,
     options: dict[str, str],
+    max_cost: float | None,
     yes: bool,
     trust_code: bool,
     as_json: bool,
-    **limits: Any,
+    **settings: Any,
 ) -> None:
     """Classify files, folders or manifests, as CSV. The exit status is 1 if any image fails."""
-    from ..data import count_images
+    from ..deploy import BulkJob
+    from ..deploy.ray_session import check_address
     from .connecting import confirm, open_adapter
 
-    notes: list[str] = []
-    count = count_images(list(paths), notes)
-    for note in notes:
-        click.echo(note, err=True)
-    if not count:
-        raise click.ClickException("No images were found. Check the paths.")
-    opened = open_adapter(adapter, provider, options, trust_code, limits["send"])
-    limits["max_cost"] = confirm(opened, count, send=limits["send"], max_cost=limits["max_cost"], yes=yes)
-    failures = 0
-
-    def reported() -> Iterator[Prediction]:
-        nonlocal failures
-        for prediction in opened.stream(list(paths), **limits):
-            if prediction.error:
-                failures += 1
-                click.echo(f"{prediction.name}: {prediction.error}", err=True)
-            yield prediction
-
-    (_write_json if as_json else _write_csv)(reported())
-    if failures:
-        raise click.ClickException(f"{failures:,} of {count:,} images got no answer.")
-
-
-def _write_csv(predictions: Iterable[Prediction]) -> None:
-    from ..data import spreadsheet_safe
-
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["path", "label", "confidence"])
-    for each in predictions:
-        if not each.error:
-            writer.writerow(
-                [spreadsheet_safe(each.name), spreadsheet_safe(each.label or ""), f"{each.confidence:.4f}"]
-            )
+    if ray is not None and not dry_run:
+        check_address(ray)
+    opened = open_adapter(adapter, provider, options, trust_code, settings["send"])
+    job = BulkJob(opened, list(paths), out, **settings)
+    for note in job.notes:
+        _say(note)
+    if done := job.images - len(job.pending):
+        _say(f"{out} already has rows for {done:,} of the {job.images:,} images.")
+    if dry_run:
+        estimate = job.estimate()
+        click.echo(json.dumps(asdict(estimate)) if as_json else _describe(estimate))
+        return
+    cap = confirm(opened, len(job.pending), send=settings["send"], max_cost=max_cost, yes=yes)
+    if spent := job.spent_usd:
+        _say(f"The runs that were cut short spent {dollars(spent)}, which counts against --max-cost.")
+        # An amount that was agreed to just now is for the images that are left.
+        cap = cap + spent if cap is not None and max_cost is None else cap
+    try:
+        with _to_file(job, out, as_json) if out else _as_json(job) if as_json else _as_csv(job) as report:
+            job.run(max_cost=cap, ray=ray, on_prediction=report)
+    except KeyboardInterrupt:
+        _say(f"Interrupted. The same command continues {out}." if out else "Interrupted.")
+        raise SystemExit(130) from None
+    finally:
+        _say(_closing_line(job))
+    if failed := job.summary.failed:
+        raise click.ClickException(f"{failed:,} of {job.images:,} images got no answer.")
 
 
-def _write_json(predictions: Iterable[Prediction]) -> None:
+def _say(line: str) -> None:
+    click.echo(printable(line), err=True)
+
+
+def _name_failure(prediction: Prediction) -> None:
+    if prediction.error:
+        _say(f"{prediction.name}: {prediction.error}")
+
+
+@contextmanager
+def _as_csv(job: BulkJob) -> Iterator[Report]:
+    from ..deploy.rows import csv_line
+
+    def report(prediction: Prediction) -> None:
+        _name_failure(prediction)
+        if not prediction.error:
+            print(csv_line(job.layout.row(prediction).values()), end="", flush=True)
+
+    sys.stdout.write(csv_line(job.layout.columns))
+    yield report
+
+
+@contextmanager
+def _as_json(job: BulkJob) -> Iterator[Report]:
     """Written as it comes, and closed even after a failure, so that what was paid for can be read."""
+
+    def report(prediction: Prediction) -> None:
+        _name_failure(prediction)
+        comma = "," if job.summary.answered + job.summary.failed > 1 else ""
+        sys.stdout.write(f"{comma}\n{json.dumps(job.layout.row(prediction) | {'error': prediction.error})}")
+
     sys.stdout.write('{"predictions": [')
     try:
-        for position, each in enumerate(predictions):
-            row = {"path": each.name, "label": each.label, "confidence": each.confidence, "error": each.error}
-            sys.stdout.write(f"{',' if position else ''}\n{json.dumps(row)}")
+        yield report
     finally:
-        sys.stdout.write("\n]}\n")
+        sys.stdout.write(f"\n], {json.dumps(asdict(job.summary)).removeprefix('{')}\n")
+
+
+@contextmanager
+def _to_file(job: BulkJob, out: Path, as_json: bool) -> Iterator[Report]:
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    from .display import console
+
+    columns = MofNCompleteColumn(), BarColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=console(stderr=True), disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("", total=job.images, completed=job.images - len(job.pending))
+
+        def report(prediction: Prediction) -> None:
+            _name_failure(prediction)
+            bar.advance(task)
+
+        yield report
+    if as_json:
+        click.echo(json.dumps({"out": str(out)} | asdict(job.summary)))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _closing_line(job: BulkJob) -> str:
+    summary = job.summary
+    line = f"Answered {_count(summary.answered, 'image')}"
+    if summary.fallbacks:
+        line += f", {summary.fallbacks:,} of them by the local head because the provider was down"
+    line += f". Sent {_count(summary.images_sent, 'image')} in {_count(summary.calls, 'call')}"
+    line += ", at an unknown price." if summary.cost_usd is None else f", for {dollars(summary.cost_usd)}."
+    return line + (f" The cache answered {summary.cache_hits:,}." if summary.cache_hits else "")
+
+
+def _describe(estimate: Estimate) -> str:
+    about = "about " if estimate.sampled < estimate.images else ""
+    lines = [f"Of {_count(estimate.images, 'image')}, {about}{estimate.images_to_send:,} would be sent"]
+    if estimate.cost_usd is None:
+        lines[0] += ", at an unknown price. Give it with -o price=USD."
+    else:
+        lines[0] += f", for {about}{dollars(estimate.cost_usd)}."
+    if estimate.seconds:
+        lines.append(f"That takes {timedelta(seconds=round(estimate.seconds))} at the rate limit.")
+    if about:
+        lines.append(f"This is estimated from {estimate.sampled:,} of the images, taken at random.")
+    if estimate.max_cost_usd:
+        lines.append(
+            f"Retries and checks of the model add a little: allow --max-cost {estimate.max_cost_usd:.2f}."
+        )
+    return "\n".join([*lines, "Nothing was sent."])
