@@ -89,6 +89,7 @@ def plan_comparison(
         runs.append(Run.of(name, job, options, folder, max_cost))
         notes += job.notes
     local = task | {"data": data, "encoder": encoder, "size": job.task.train.pixels.shape[1]}
+    local.pop("unlabelled", None)
     comparison = Comparison(provider, runs, local, max_cost, folder, list(dict.fromkeys(notes)))
     comparison.check_cost()
     return comparison
