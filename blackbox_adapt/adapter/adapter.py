@@ -13,6 +13,7 @@ from typing import Any, get_args
 import torch
 from torch import Tensor, nn
 
+from ..core.class_names import comparable
 from ..core.registry import as_provider
 from ..corrections import Correction
 from ..data import LabelledImages, load_labelled
@@ -56,7 +57,8 @@ class Adapter:
 
     @property
     def classes(self) -> list[str]:
-        return self.manifest.classes
+        """Strings, of which one such as "7" also equals the number 7."""
+        return [comparable(name) for name in self.manifest.classes]
 
     @property
     def results(self) -> dict[str, Any]:
