@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 from benchmarks import (
     ablation,
+    aspect,
     baselines,
     labels,
     memory,
@@ -76,6 +77,15 @@ def test_true_gradients_lower_the_loss(clip):
     before = loss()
     white_box.train(loop, "white-box-vp", 60, 0.1)
     assert loss() < before
+
+
+def test_aspect(clip, data):
+    rows = table(run(aspect, "--count 4 --strip", data, "--frame", data, "--model", clip))
+    assert [(row[0], row[1]) for row in rows] == [
+        ("eurosat, strip", "4"),
+        ("eurosat, frame", "4"),
+        ("All", "8"),
+    ]
 
 
 def test_white_box(clip, data):

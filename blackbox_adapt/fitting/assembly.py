@@ -119,4 +119,4 @@ def record_spending(results: FitResults, layer: QueryLayer | None, plan: Plan) -
     results.images_sent, results.test_images_sent = meter.sent("learn"), meter.sent("score")
     results.images_saved = max(0, plan.budget - meter.sent("learn") + meter.turned_away("learn"))
     results.cache_hits = layer.cache_hits
-    results.cost_usd, results.price_usd = meter.cost, meter.price
+    results.cost_usd, results.price_usd = meter.cost, meter.billed_price

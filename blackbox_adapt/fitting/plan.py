@@ -84,6 +84,7 @@ def make_plan(
             problem = (
                 f"--max-cost is too small: this fit needs {least + scoring:,} images, or ${dollars:,.4g}"
             )
+            problem += f", of which ${errands:,.4g} is for the provider's texts" if errands else ""
         else:
             break
         if not (optional := [cost for cost in funded if cost.optional and cost.least]):

@@ -57,6 +57,7 @@ class Meter:
         #: What is set aside for an image: the price, or more once requests turn out to cost more.
         self._each = None if price is None else _exact(price)
         self._last_billed_each = Fraction(0)
+        self._billed_dollars, self._billed_images = Fraction(0), 0
         self._max_cost = None if max_cost is None else _exact(max_cost)
         self._ledger = Ledger(None if path is None else Path(path))
 
@@ -75,6 +76,11 @@ class Meter:
         """US dollars spent on both accounts; None if the price is unknown."""
         with self._ledger.reading() as totals:
             return None if self._each is None else float(totals.spent(self._each))
+
+    @property
+    def billed_price(self) -> float | None:
+        """What the replies so far say that an image costs on average, or else the price."""
+        return float(self._billed_dollars / self._billed_images) if self._billed_images else self.price
 
     def room(self, account: Account, *, keep: int = 0) -> int | None:
         """The images that may still be sent with `keep` to spare; None is unlimited."""
@@ -131,6 +137,8 @@ class Meter:
                 each = billed / charge.images
                 self._each = max(self._each, min(each, self._last_billed_each))
                 self._last_billed_each = each
+                self._billed_dollars += billed
+                self._billed_images += charge.images
 
     def _rooms(self, totals: Totals, account: Account, keep: int) -> dict[str, int]:
         if account not in totals.sent:

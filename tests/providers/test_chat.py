@@ -191,6 +191,7 @@ def test_a_fit_is_billed_by_usage_and_stays_within_its_cap():
         results = fit_colours(connect(server, input_price=2, output_price=8, image_tokens=255), max_cost=0.05)
     assert results["cost_usd"] == pytest.approx((2 * server.tokens[0] + 8 * server.tokens[1]) / 1e6)
     assert results["cost_usd"] <= 0.05
+    assert results["price_usd"] == pytest.approx(results["cost_usd"] / server.images)
 
 
 def test_extra_takes_a_key_from_the_environment(monkeypatch):
