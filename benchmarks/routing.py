@@ -9,6 +9,7 @@ they come, and the same command continues.
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -22,10 +23,13 @@ from blackbox_adapt.core.metrics import accuracy
 from blackbox_adapt.encoders.cache import cached_features
 
 from . import common
+from .proker import proker
 from .replay import ROUTING_SETS, Replay, pair
 
 OTHER_SETS = ("retinopathy", "mnist", "svhn", "neu", "malaria")
 FIXED_THRESHOLD = 0.9
+SHARES = ["zero-shot", "local encoder", "ProKeR", "send none", "send all", "routed", "sent"]
+SHARES += ["fixed threshold", "fixed sent"]
 
 
 def _label_only(scores: Tensor, labels: list[str], classes: int) -> list[str]:
@@ -102,56 +106,48 @@ def measure(replay: Replay, case: Case, seed: int, encoder: str | None) -> dict[
 
 
 def _rows(runs: list[dict[str, Any]]) -> Iterator[list[str]]:
-    def row(name: str, case: str, chosen: list[dict[str, Any]]) -> list[str]:
-        shares = ([run[key] for run in chosen] for key in COLUMNS[2:-2])
-        broken = sum(run["send all"] - run["routed"] > 0.005 for run in chosen)
+    def row(case: str, name: str, chosen: list[dict[str, Any]]) -> list[str]:
+        shares: Iterator[list[Any]] = ([run.get(key) for run in chosen] for key in SHARES)
         means = ["-" if None in values else f"{100 * fmean(values):.1f}" for values in shares]
-        return [
-            case,
-            name,
-            *means,
-            f"{fmean(run['images'] for run in chosen):.0f}",
-            f"{broken} of {len(chosen)}",
-        ]
+        broken = sum(run["send all"] - run["routed"] > 0.005 for run in chosen)
+        images = fmean(run["images"] for run in chosen)
+        return [case, name, *means, f"{images:.0f}", f"{broken} of {len(chosen)}"]
 
     for case in CASES:
         of_case = [run for run in runs if run["case"] == case]
         for name in dict.fromkeys(run["set"] for run in of_case):
-            yield row(name, case, [run for run in of_case if run["set"] == name])
+            yield row(case, name, [run for run in of_case if run["set"] == name])
         if routing := [run for run in of_case if run["set"] in ROUTING_SETS]:
-            yield row("**routing sets**", case, routing)
-
-
-COLUMNS = ["case", "set", "zero-shot", "local encoder", "send none", "send all", "routed", "sent"]
-COLUMNS += ["fixed threshold", "fixed sent", "images", "lost over 0.5"]
+            yield row(case, "**routing sets**", routing)
 
 
 @click.command(help=__doc__)
 @common.data_argument
 @click.option("--sets", default=",".join(ROUTING_SETS + OTHER_SETS), show_default=True)
+@click.option("--proker/--no-proker", "with_proker", default=True, help="It takes another pass of the model.")
 @common.seeds_option
 @common.model_option()
 @common.encoder_option
 @common.out_option("routing.jsonl")
-def main(data: Path, sets: str, seeds: int, model: str, encoder: str | None, out: Path) -> None:
+def main(
+    data: Path, sets: str, with_proker: bool, seeds: int, model: str, encoder: str | None, out: Path
+) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
-    runs = [json.loads(line) for line in out.read_text().splitlines()] if out.exists() else []
-    done, provider = (
-        {(run["set"], run["case"], run["seed"]) for run in runs},
-        load_provider("local-clip", model=model),
-    )
+    stored = map(json.loads, out.read_text().splitlines() if out.exists() else [])
+    runs = {(run["set"], run["case"], run["seed"]): run for run in stored}
+    provider = load_provider("local-clip", model=model)
     for name in sets.split(","):
-        cases = list(CASES)[: None if name in ROUTING_SETS else 5]
-        missing = [(case, seed) for case in cases for seed in range(seeds) if (name, case, seed) not in done]
-        replay = Replay.of(data / name, provider) if missing else None
-        for case, seed in missing:
-            assert replay is not None
-            runs.append(
-                {"set": name, "case": case, "seed": seed} | measure(replay, CASES[case], seed, encoder)
-            )
-            with out.open("a") as file:
-                file.write(json.dumps(runs[-1]) + "\n")
-    common.print_markdown(COLUMNS, _rows(runs))
+        replay, routing_set = Replay.of(data / name, provider), name in ROUTING_SETS
+        for (title, case), seed in product(CASES.items(), range(seeds)):
+            if (case.skewed or case.shorten) and not routing_set:
+                continue
+            if (key := (name, title, seed)) not in runs:
+                runs[key] = {"set": name, "case": title, "seed": seed} | measure(replay, case, seed, encoder)
+                with out.open("a") as file:
+                    file.write(json.dumps(runs[key]) + "\n")
+            if with_proker and routing_set and not case.taught:
+                runs[key]["ProKeR"] = proker(replay, replay.draw(case.shots, seed)[0], case.shots)
+    common.print_markdown(["case", "set", *SHARES, "images", "lost over 0.5"], _rows(list(runs.values())))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,8 @@ from ...adapter.routing import Route
 _SEND_ALL = 1.01
 #: The local head's say, beside the readout's, in a guess at an unlabelled image's true class.
 _LOCAL_SAY = 0.5
+#: Over 1, because the mistakes that the local head is sure of are more often the readout's too.
+_DOUBT_POWER = 1.1
 #: No class may lose this many of its labelled images, if their share of it is also this many tolerances.
 _CLASS_LOSS_IMAGES, _CLASS_LOSS_TOLERANCES = 2, 10
 
@@ -96,10 +98,10 @@ def _gains_from_sending(evidence: Evidence, confidence: Tensor) -> Tensor:
     truth = (readout + _LOCAL_SAY * local).softmax(1)
     taught = (truth.gather(1, readout.argmax(1, True)) - truth.gather(1, local.argmax(1, True)))[:, 0]
     surer = evidence.readout[:labelled].softmax(1).amax(1) - confidence[:labelled]
-    # Elsewhere, sending is expected to remove the same share of the local head's doubt as it does overall.
-    doubt = 1 - confidence
+    # The whole gain is spread over the images by the local head's doubt, which is much steadier.
+    doubt = (1 - confidence) ** _DOUBT_POWER
     gains = doubt * (surer.sum() + taught.sum()).clamp(min=0) / doubt[:answered].sum().clamp(min=1e-6)
-    gains[labelled:answered] = taught
+    gains[labelled:answered] = (gains[labelled:answered] + taught) / 2
     return gains
 
 
