@@ -29,10 +29,10 @@ FAULTS = ("cluttered", "striped", "dark", "negative", "upside-down")
 CASES = [f"{name}:{fault}" for name, fault in product(("food10", "dtd10"), FAULTS)]
 
 
-def _first_proposal(search: Search) -> Correction:
+def _first_proposal(search: Search) -> tuple[Correction, Correction]:
     training = search.training.take(search.splits.learn)
     proposer = Proposer(training.images.pixels, training.labels, training.encoder.glance)
-    return next(iter(proposer.repairs()), Correction())
+    return next(iter(proposer.repairs()), Correction()), Correction()
 
 
 #: `fit`'s options, and for an ablation the change to the method.

@@ -36,8 +36,6 @@ from .routing import Send
 
 log = logging.getLogger("blackbox_adapt")
 
-_CORRECTION = "correction."
-
 
 @dataclass(repr=False)
 class Adapter:
@@ -130,11 +128,9 @@ class Adapter:
             raise AdapterError(
                 f"This adapter would download the model {spec.name!r}. If you trust that, pass --trust-code."
             )
-        steps = [name for name in tensors if name.startswith(_CORRECTION)]
-        correction = Correction.from_tensors(
-            {name.removeprefix(_CORRECTION): tensors.pop(name) for name in steps}
+        only_corrects = not any(name.startswith("prompt.") for name in tensors) and any(
+            name.startswith("correction.") for name in tensors
         )
-        only_corrects = correction and not any(name.startswith("prompt.") for name in tensors)
         with torch.random.fork_rng(devices=[]):
             encoder = load_encoder(spec)
             shape = PromptShape(manifest.size, classes, encoder.width)
@@ -143,7 +139,7 @@ class Adapter:
         labels = len(manifest.provider.space.labels) if manifest.provider else 0
         features = encoder.width if len(tensors.get("readout.feature_weight", ())) else 0
         readout = Readout(labels, features, classes, pooled=manifest.readout_pooled)
-        adapter = cls(manifest, correction, prompt, encoder, readout, history, _bundle=bundle)
+        adapter = cls(manifest, Correction(), prompt, encoder, readout, history, _bundle=bundle)
         if "local_head.bias" in tensors:
             adapter.local_head = Readout(0, encoder.width, classes)
         if "familiarity.mean" in tensors and encoder.width:
@@ -232,6 +228,7 @@ class Adapter:
     def _stored(self) -> nn.Module:
         encoder = self.encoder if self.encoder.stored else None
         modules: dict[str, nn.Module | None] = {
+            "correction": self.correction,
             "prompt": self.prompt,
             "readout": self.readout,
             "encoder": encoder,

@@ -1,8 +1,9 @@
-"""The part of a prompt that all images share: a chain of plain steps that undo a camera's faults."""
+"""A correction: a chain of plain steps that undo a camera's faults."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -55,8 +56,13 @@ class Correction(nn.Module):
 
     def __init__(self, *steps: Step) -> None:
         super().__init__()
-        self.steps = steps
-        self.chain = nn.ModuleList(steps)
+        self.chain = nn.ModuleDict(
+            {f"{place}-{_NAMES[type(step)]}": step for place, step in enumerate(steps)}
+        )
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return tuple(step for step in self.chain.values() if isinstance(step, Step))
 
     def __bool__(self) -> bool:
         return bool(self.steps)
@@ -74,18 +80,17 @@ class Correction(nn.Module):
 
     def render(self, images: Tensor) -> Tensor:
         """The same for float N x 3 x size x size images, without rounding."""
-        for step in self.chain:
+        for step in self.steps:
             images = step(images).clamp(0, 1)
         return images
 
     def describe(self) -> list[str]:
         return [step.describe() for step in self.steps]
 
-    def tensors(self) -> dict[str, Tensor]:
-        """All that defines it, under names such as "0.crop"."""
-        return {f"{place}.{_NAMES[type(step)]}": step.values for place, step in enumerate(self.steps)}
-
-    @classmethod
-    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Correction:
-        names = sorted(tensors, key=lambda name: int(name.partition(".")[0]))
-        return cls(*(_KINDS[name.partition(".")[2]](tensors[name]) for name in names))
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *others: Any) -> None:
+        """Become whatever steps were stored. Their names, such as "chain.0-crop.values", say which."""
+        pattern = re.compile(rf"{re.escape(prefix)}chain\.(\d+)-({'|'.join(_KINDS)})\.values")
+        stored = sorted(filter(None, map(pattern.fullmatch, state_dict)), key=lambda name: int(name[1]))
+        steps = (_KINDS[name[2]](state_dict[name[0]]) for name in stored)
+        self.chain = Correction(*(step.to(step.values.device) for step in steps)).chain
+        super()._load_from_state_dict(state_dict, prefix, *others)

@@ -56,8 +56,10 @@ class Judge:
         """A one-sided paired t-test, which approves an equal `candidate` with a chance of about `risk`."""
         return self._significant(self._brier(incumbent) - self._brier(candidate), risk)
 
-    def margin(self, logits: Tensor) -> float:
-        return self.mean(self._margins(logits))
+    def clarity(self, candidate: Tensor, incumbent: Tensor) -> float:
+        """The mean gain that `finds_clearer` tests, as a share of its root mean square."""
+        gains = self._margins(candidate) - self._margins(incumbent)
+        return self.mean(gains) / math.sqrt(self.mean(gains.square()) + _NEGLIGIBLE)
 
     def finds_clearer(self, candidate: Tensor, incumbent: Tensor, *, risk: float) -> bool:
         """The same test of how far the right class's logit is above the mean, which every image shows.

@@ -1,8 +1,9 @@
-"""The part of the default prompt that depends on the image: the local head, or gate, picks its code."""
+"""The part of the default prompt that follows the local head, which as its gate picks each image's code."""
 
 import torch
 from torch import Tensor, nn
 
+from ..corrections import Correction
 from ..settings import Settings
 from .base import Prompt, PromptShape
 from .steering import CODE_LENGTH, steer
@@ -27,6 +28,8 @@ class GatedPrompt(Prompt):
         gated = shape.features > 0 and not settings.readout
         self.reads_features = gated
         classes = shape.classes if gated else 0
+        #: Steps of the correction that help the provider and would hinder the local head.
+        self.view = Correction()
         self.weights = nn.Parameter(torch.zeros(classes + 1, CODE_LENGTH))
         self.register_buffer("start", torch.zeros(CODE_LENGTH))
         self.register_buffer("gate_weight", torch.zeros(shape.features if gated else 0, classes))
@@ -44,4 +47,4 @@ class GatedPrompt(Prompt):
         return shared + context @ self.weights[:-1] if self.reads_features else shared
 
     def render(self, code: Tensor, images: Tensor, context: Tensor) -> Tensor:
-        return steer(code, images)
+        return steer(code, self.view.render(images))

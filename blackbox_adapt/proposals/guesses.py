@@ -13,8 +13,11 @@ _ZOOM_OUT = (-0.4, -0.4, 1.4, 1.4)
 
 def extended(correction: Correction, *steps: Step) -> Correction:
     """Zooming out stays last, so that a mask is always over the picture and not over its margin."""
-    zoom = torch.tensor(_ZOOM_OUT)
-    return Correction(*sorted([*correction.steps, *steps], key=lambda step: step.values.equal(zoom)))
+    return Correction(*sorted([*correction.steps, *steps], key=zooms_out))
+
+
+def zooms_out(step: Step) -> bool:
+    return step.values.equal(torch.tensor(_ZOOM_OUT))
 
 
 def combined(correction: Correction, guesses: Sequence[Correction]) -> Correction:

@@ -50,7 +50,8 @@ def test_every_kind_of_step_exports_for_any_batch_size():
 
 def test_stored_tensors_rebuild_the_same_steps_in_order():
     original = every_kind()
-    rebuilt = Correction.from_tensors(dict(sorted(original.tensors().items())))
+    rebuilt = Correction()
+    rebuilt.load_state_dict(dict(sorted(original.state_dict().items())))
     assert rebuilt.describe() == original.describe()
     assert torch.equal(rebuilt(CARDS), original(CARDS))
 

@@ -56,7 +56,7 @@ class LearnPrompt:
     def run(self, candidate: Candidate, allowance: Allowance, journal: Journal) -> Candidate:
         training, clean = candidate.training, candidate.scored
         assert clean is not None
-        prompt, context = self._new_prompt(training, allowance.layer.provider.info.device)
+        prompt, context = self._new_prompt(candidate, allowance.layer.provider.info.device)
         splits = self._split(training)
         # On a GPU, hashing each image would cost more than scoring it.
         replayable = journal.folder is not None and allowance.layer.provider.info.device == "cpu"
@@ -126,8 +126,9 @@ class LearnPrompt:
         scored = self.reader.read(training, replies, proposed.scored)
         return adopt(replace(proposed, training=training), scored, torch.isin(rows, splits.report)), rows
 
-    def _new_prompt(self, training: TrainingSet, device: str) -> tuple[Prompt, Tensor]:
+    def _new_prompt(self, candidate: Candidate, device: str) -> tuple[Prompt, Tensor]:
         """The untrained prompt, and what it is told about each training image."""
+        training = candidate.training
         shape = PromptShape(training.images.pixels.shape[1], training.labels.classes, training.encoder.width)
         with seeded(self.seed):
             prompt = make_prompt(self.settings, shape)
@@ -160,7 +161,7 @@ class TryPrompt(LearnPrompt):
         self, incumbent: Candidate, proposed: Candidate, pixels: Tensor, splits: Splits, allowance: Allowance
     ) -> Candidate:
         dropped = "Nothing was added to the correction" if incumbent.moves else "No prompt was kept"
-        if torch.equal(pixels, incumbent.training.images.pixels):
+        if torch.equal(pixels, prompted_pixels(incumbent)):
             return incumbent.noting(f"{dropped}: nothing that was tried helped.")
         try:
             proposed, rows = self.final_pass(proposed, pixels, splits, allowance)
@@ -179,6 +180,11 @@ class TryPrompt(LearnPrompt):
         return incumbent.noting(
             f"{dropped}: training did not clearly help, with {len(splits.check)} images held out."
         )
+
+
+def prompted_pixels(candidate: Candidate) -> Tensor:
+    prompt, training = candidate.prompt, candidate.training
+    return apply_prompt(prompt, training.images.pixels, prompt.context(training.features))
 
 
 def nearly_perfect(candidate: Candidate) -> bool:

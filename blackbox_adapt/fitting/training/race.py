@@ -14,7 +14,7 @@ from ...proposals.guesses import combined
 from ...readouts.labels import rank_in_class
 from ...readouts.ridge import Ridge
 from ..candidate import ScoredPass, TrainingSet
-from ..judge import CLEAR, EVEN, LIKELY, Judge
+from ..judge import EVEN, LIKELY, Judge
 from ..randomness import generator
 from ..readers import LabelMapper
 from ..splits import spread
@@ -61,7 +61,7 @@ class Race:
     def finalists(
         self, runners: Sequence[Correction], incumbent: Correction, seeded: Correction | None
     ) -> list[Correction]:
-        """The runner that does most for the provider, after the union of all that clearly do something.
+        """The runner that does most for the provider, or all that help it together if that does more.
 
         The runner that is `seeded` has the local head's support, so it need only stay ahead.
         """
@@ -72,11 +72,15 @@ class Race:
             ahead = [
                 each for each in field if self.beats(each, incumbent, rows, EVEN if each is seeded else risk)
             ]
-            ahead.sort(key=lambda each: -judge.margin(self.logits(each, rows)))
+            # By evidence and not by the mean, since a drastic change often has a lucky start.
+            ahead.sort(key=lambda each: -judge.clarity(self.logits(each, rows), self.logits(incumbent, rows)))
             runners = [each for place, each in enumerate(ahead) if place < places or each is seeded]
-        union = combined(incumbent, [each for each in runners if self.beats(each, incumbent, rows, CLEAR)])
-        singles = [each for place, each in enumerate(runners) if place == 0 or each is seeded]
-        return [union, *singles] if len(union.steps) > len(incumbent.steps) + 1 else singles
+        finalists = [each for place, each in enumerate(runners) if place == 0 or each is seeded]
+        union = combined(incumbent, runners)
+        worth_trying = len(union.steps) > len(incumbent.steps) + 1 and self._affordable([union], rows)
+        if worth_trying and self.beats(union, runners[0], rows, LIKELY):
+            return [union, *finalists[1:]]
+        return finalists
 
     def beats(self, runner: Correction, incumbent: Correction, rows: Tensor, risk: float) -> bool:
         after, before = self.logits(runner, rows), self.logits(incumbent, rows)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from ...corrections import Correction
+from ...corrections import Correction, Step
 from ...proposals import Proposer
+from ...proposals.guesses import zooms_out
 from ..candidate import ScoredPass, TrainingSet
 from ..classifiers import blended
 from ..judge import BEYOND_SEARCH, CLEAR, LIKELY
@@ -36,20 +37,26 @@ class Search:
     #: Whether the adapter will hear the local head as well as the provider.
     with_readout: bool
     seed: int
-    _local_logits: dict[Correction, Tensor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._race = Race(
             self.training, self.clean, self.splits.learn, self.mapper, self.allowance, self.seed
         )
         self._checking, self._nothing = self._race.readable(self.splits.check)[:_MOST_CHECKED], Correction()
+        #: The first steps of each finalist, which the local head sees too.
+        self._shared: dict[Correction, tuple[Step, ...]] = {self._nothing: ()}
+        self._local_logits: dict[tuple[Step, ...], Tensor] = {}
 
-    def run(self) -> Correction:
-        """A correction that images which had no part in choosing it have confirmed, or an empty one."""
-        if len(self._checking) < _LEAST_CHECKED:
-            return self._nothing
-        best = self._choose()
-        return best if best and self._confirmed(best) else self._nothing
+    def run(self) -> tuple[Correction, Correction]:
+        """The steps for both models, and further ones for the provider alone.
+
+        Both are empty unless images that had no part in the choice confirm it.
+        """
+        best = self._choose() if len(self._checking) >= _LEAST_CHECKED else self._nothing
+        if not (best and self._confirmed(best)):
+            best = self._nothing
+        shared = self._shared[best]
+        return Correction(*shared), Correction(*best.steps[len(shared) :])
 
     def _choose(self) -> Correction:
         race, training, learn = self._race, self.training, self.splits.learn
@@ -78,11 +85,11 @@ class Search:
     def _final(self, finalists: list[Correction], incumbent: Correction) -> Correction | None:
         """The one with which the whole adapter does best on the race's images, if it beats `incumbent`."""
         rows = self._race.rows
-        losses = {
-            each: self.training.judge.on(rows).loss(self._adapter_logits(each, rows))
-            for each in (incumbent, *finalists)
-            if self.allowance.used + self._race.price(each, rows) <= self._limit or each is incumbent
-        }
+        losses = {}
+        for each in (incumbent, *finalists):
+            if each is incumbent or self.allowance.used + self._race.price(each, rows) <= self._limit:
+                self._share(each, incumbent)
+                losses[each] = self.training.judge.on(rows).loss(self._adapter_logits(each, rows))
         winner = min(losses, key=losses.__getitem__)
         # Only the whole correction is confirmed, so a later step must show its worth here.
         if winner is incumbent or (incumbent and not self._evident(winner, incumbent)):
@@ -129,16 +136,26 @@ class Search:
             # A readout learns the provider's taste for some classes, so removing that earns nothing.
             sources["provider"] = sources["provider"] - sources["provider"].mean(0)
             if self.training.encoder.width:
-                sources["local"] = self._local(correction)[rows]
+                sources["local"] = self._local(self._shared[correction])[rows]
         return blended(sources, self.training.labels.take(rows))
 
-    def _local(self, correction: Correction) -> Tensor:
-        if correction not in self._local_logits:
+    def _share(self, correction: Correction, incumbent: Correction) -> None:
+        """The local head sees new steps too, unless it probably does better without them."""
+        if correction in self._shared:
+            return
+        # Zooming out only takes pixels from the encoder.
+        new, old = tuple(step for step in correction.steps if not zooms_out(step)), self._shared[incumbent]
+        self._shared[correction], rows = new, self.splits.learn[: _MOST_DESCRIBED // 2]
+        if self.training.judge.on(rows).prefers(self._local(old)[rows], self._local(new)[rows]):
+            self._shared[correction] = old
+
+    def _local(self, steps: tuple[Step, ...]) -> Tensor:
+        if steps not in self._local_logits:
             splits, labels = self.splits, self.training.labels
             wanted = torch.cat([self._race.rows, self._checking, splits.learn, splits.check, splits.report])
             rows = torch.tensor(sorted(list(dict.fromkeys(wanted.tolist()))[:_MOST_DESCRIBED]))
-            head = self.training.take(rows).corrected(correction).local_head
-            logits = self._local_logits[correction] = torch.zeros(len(labels), labels.classes)
+            head = self.training.take(rows).corrected(Correction(*steps)).local_head
+            logits = self._local_logits[steps] = torch.zeros(len(labels), labels.classes)
             if head and head.cross_validated is not None:
                 logits[rows] = head.cross_validated
-        return self._local_logits[correction]
+        return self._local_logits[steps]

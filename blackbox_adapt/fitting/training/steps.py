@@ -168,17 +168,21 @@ class Training:
         progress.used, progress.version, self._clock = self._allowance.used, self._layer.version, now
         if self.folder:
             parts = self._parts | {"prompt": self.prompt.state_dict()}
-            parts["correction"] = self.trials.training.correction.tensors()
+            parts["correction"] = self.trials.training.correction.state_dict()
             tensors = {
                 f"{name}.{key}": tensor for name, part in parts.items() for key, tensor in part.items()
             }
             self.folder.save_checkpoint(tensors, asdict(progress))
 
 
-def checkpointed_correction(folder: RunFolder | None) -> Correction | None:
-    """The correction, perhaps empty, on which a run's steps began; None if they have not."""
-    saved = folder.load_checkpoint() if folder else None
-    return Correction.from_tensors(_section(saved[0], "correction")) if saved else None
+def checkpointed_corrections(folder: RunFolder | None) -> tuple[Correction, Correction] | None:
+    """What the encoder and then the provider alone were shown when a run's steps began, if they have."""
+    if not (saved := folder.load_checkpoint() if folder else None):
+        return None
+    shared, view = Correction(), Correction()
+    shared.load_state_dict(_section(saved[0], "correction"))
+    view.load_state_dict(_section(saved[0], "prompt.view"))
+    return shared, view
 
 
 def _steps_within(images: int, step_images: int, interval: int, check_images: int) -> int:
