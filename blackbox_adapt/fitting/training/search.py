@@ -83,16 +83,22 @@ class Search:
         return best
 
     def _final(self, finalists: list[Correction], incumbent: Correction) -> Correction | None:
-        """The one with which the whole adapter does best on the race's images, if it beats `incumbent`."""
-        rows = self._race.rows
-        losses = {}
-        for each in (incumbent, *finalists):
-            if each is incumbent or self.allowance.used + self._race.price(each, rows) <= self._limit:
+        """The first finalist, unless the whole adapter probably does better with another or with none."""
+        rows, winner = self._race.rows, None
+
+        def better(one: Correction, other: Correction) -> bool:
+            return self.training.judge.on(rows).prefers(
+                *(self._adapter_logits(each, rows) for each in (one, other))
+            )
+
+        for each in finalists:
+            if self.allowance.used + self._race.price(each, rows) <= self._limit:
                 self._share(each, incumbent)
-                losses[each] = self.training.judge.on(rows).loss(self._adapter_logits(each, rows))
-        winner = min(losses, key=losses.__getitem__)
+                winner = each if winner is None or better(each, winner) else winner
+        if winner is None or better(incumbent, winner):
+            return None
         # Only the whole correction is confirmed, so a later step must show its worth here.
-        if winner is incumbent or (incumbent and not self._evident(winner, incumbent)):
+        if incumbent and not self._evident(winner, incumbent):
             return None
         if self._evident(winner, self._nothing):
             self._limit_race(self.allowance.images)
