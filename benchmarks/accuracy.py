@@ -35,8 +35,7 @@ class Row:
 ROWS = {
     "default-2560": Row(2560),
     "prompt-only-2560": Row(2560, options={"prompt_only": True}),
-    "prompt-only-10240": Row(10240, options={"prompt_only": True}),
-    "loc-mnist-10240": Row(10240, ("loc-1",)),
+    "loc-mnist-2560": Row(2560, ("loc-1",)),
     "biased-mnist-2560": Row(2560, ("biased-0.9",)),
     "top-10-2560": Row(2560, top_10=True),
 }

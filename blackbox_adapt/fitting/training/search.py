@@ -12,7 +12,7 @@ from ...proposals import Proposer
 from ...proposals.guesses import zooms_out
 from ..candidate import ScoredPass, TrainingSet
 from ..classifiers import blended
-from ..judge import BEYOND_SEARCH, CLEAR, LIKELY
+from ..judge import BEYOND_SEARCH, CLEAR, EVEN, LIKELY
 from ..readers import LabelMapper
 from ..splits import Splits
 from ..stages.base import Allowance
@@ -124,23 +124,26 @@ class Search:
         race, contenders = self._race, (correction, self._nothing)
         rows, checks = torch.cat([race.rows, self._checking]), slice(len(race.rows), None)
         adapter = [self._adapter_logits(each, rows) for each in contenders]
-        provider = [race.logits(each, rows)[checks] for each in contenders]
+        provider = [race.logits(each, rows) for each in contenders]
         checking, whole = self.training.judge.on(self._checking), self.training.judge.on(rows)
         after, before = (each[checks] for each in adapter)
         # Mild faults show in the provider's margin, and a small set needs the race's images to show anything.
         real = (
-            checking.finds_clearer(*provider, risk=CLEAR)
+            checking.finds_clearer(provider[0][checks], provider[1][checks], risk=CLEAR)
             or checking.prefers(after, before, risk=CLEAR)
             or (checking.prefers(after, before) and whole.prefers(*adapter, risk=BEYOND_SEARCH))
         )
-        return real and whole.prefers(*adapter)
+        # Beside a good local head, even a far better provider changes few answers in so small a sample.
+        far_better = whole.prefers(
+            *(whole.calibrated(_unbiased(each)) for each in provider), risk=BEYOND_SEARCH
+        )
+        return real and whole.prefers(*adapter, risk=EVEN if far_better else LIKELY)
 
     def _adapter_logits(self, correction: Correction, rows: Tensor) -> Tensor:
         """A stand-in for the readout that needs replies for `rows` alone."""
         sources = {"provider": self._race.logits(correction, rows)}
         if self.with_readout:
-            # A readout learns the provider's taste for some classes, so removing that earns nothing.
-            sources["provider"] = sources["provider"] - sources["provider"].mean(0)
+            sources["provider"] = _unbiased(sources["provider"])
             if self.training.encoder.width:
                 sources["local"] = self._local(self._shared[correction])[rows]
         return blended(sources, self.training.labels.take(rows))
@@ -165,3 +168,8 @@ class Search:
             if head and head.cross_validated is not None:
                 logits[rows] = head.cross_validated
         return self._local_logits[steps]
+
+
+def _unbiased(logits: Tensor) -> Tensor:
+    """A readout learns the provider's taste for some classes, so removing that earns nothing."""
+    return logits - logits.mean(0)
