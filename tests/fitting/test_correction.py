@@ -125,3 +125,19 @@ def test_no_budget_is_passed_by_a_race_that_it_cuts_short():
         results = fit(provider, photographs(16, 0, dark), encoder="none", budget=budget).results
         assert results["prompt_kept"]
         assert sum(provider.sent) <= results["images_used"] <= budget
+
+
+@pytest.mark.parametrize("prompt_only", [False, True])
+def test_zooming_out_is_for_the_provider_alone(prompt_only, tmp_path):
+    def far_sighted(images):
+        middle = F.interpolate(images[:, 7:25, 7:25].permute(0, 3, 1, 2).float(), size=SIZE, mode="bilinear")
+        return matching(middle.permute(0, 2, 3, 1))
+
+    train, test = (photographs(16, seed, lambda image: image) for seed in (0, 1))
+    options = {"encoder": "pca" if prompt_only else "none", "prompt_only": prompt_only, "out": tmp_path}
+    adapter = fit(colour_provider(far_sighted), train, test=test, budget=900, **options)
+    assert "zoom out to 56%" in adapter.results["moves"]
+    assert "zoom out to 56%" not in adapter.correction.describe()
+    assert adapter.results["parts"]["prompt"]["test"] > adapter.results["zero_shot_accuracy"] + 0.2
+    loaded, images = Adapter.load(tmp_path, colour_provider(far_sighted)), as_tensor(test[0])
+    assert torch.equal(loaded.preprocessor()(images), adapter.preprocessor()(images))
