@@ -98,8 +98,7 @@ class Adapter:
 
     def tensors(self) -> dict[str, Tensor]:
         """Everything that was learned, as `weights.safetensors` holds it."""
-        steps = {_CORRECTION + name: values for name, values in self.correction.tensors().items()}
-        return self._stored().state_dict() | steps
+        return self._stored().state_dict()
 
     def save(self, path: str | Path, *, with_models: bool = False) -> None:
         """`with_models` adds the pretrained models that it runs, for a machine with no model hub."""
