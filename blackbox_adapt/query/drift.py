@@ -51,7 +51,7 @@ def gap(old: Digest, new: Digest, kind: ScoreKind, *, strict: bool = False) -> f
     pair = np.array(
         [[row.get(label, min(score, *row.values())) for label, score in either.items()] for row in (old, new)]
     )
-    steps = (10.0**-n for n in range(1, 7) if np.allclose(pair, pair.round(n), rtol=1e-6, atol=0))
+    steps = (10.0**-n for n in range(1, 7) if (np.abs(pair - pair.round(n)) <= 1e-6 * np.abs(pair)).all())
     step, largest = next(steps, 0.0), float(np.abs(pair).max())
     allowed = step + (0.05 + 0.015 * largest if kind == "logits" else 0.06 * largest)
     distance = float(np.ptp(pair, axis=0).max()) / allowed

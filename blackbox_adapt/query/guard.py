@@ -51,6 +51,7 @@ class Guard:
         self._in_fit = self._begun = self._met_known_label = self._warned = False
         #: Replies from this serial on are known to be the present model's.
         self._trusted_from = cache.vouched_from
+        self._repeated_labels: set[str] = set()
         self._lock = threading.RLock()
 
     def begin(self, images: int) -> None:
@@ -107,7 +108,7 @@ class Guard:
             ):
                 expected = [[digest(stored[p].row, self._info.labels)] for p in chosen]
                 places, self._noise = prober.compare(
-                    images[chosen], expected, first=len(chosen), noise=self._noise
+                    images[chosen], expected, first=len(chosen), noise=self._noise, measured=False
                 )
                 odd = [chosen[place] for place in places]
                 enough = len(chosen) if any(is_bare(replies[0]) for replies in expected) else 2
@@ -125,6 +126,16 @@ class Guard:
                     self._cache.retire(through=(last := max(stored[p].serial for p in odd)))
                     dropped.update(p for p, entry in stored.items() if entry.serial <= last)
         return dropped
+
+    def doubts(self, row: Row) -> bool:
+        """Whether a reply has only labels that are new to the adapter, and may be a message or a glitch."""
+        if not (self.active and self._fitted and not self._in_fit and self._form.is_strange(row)):
+            return False
+        return self._repeated_labels.isdisjoint(row)
+
+    def note_repeated(self, row: Row) -> None:
+        """An image got these new labels twice, so they are labels."""
+        self._repeated_labels.update(row)
 
     def note_surprise(self) -> None:
         self._owed = max(self._owed, 1)
@@ -178,7 +189,7 @@ class Guard:
             return
         expected = [reference.replies[card] for card in order]
         places, self._noise = prober.compare(
-            cards(reference.size)[order], expected, first=first, noise=self._noise
+            cards(reference.size)[order], expected, first=first, noise=self._noise, measured=True
         )
         if reference.is_disproved_by([order[place] for place in places], self._noise):
             if self._fitted is not None or not self._cache.fresh:

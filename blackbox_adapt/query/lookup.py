@@ -37,6 +37,8 @@ class Lookup:
         self._first = {key: position for position, key in reversed(list(enumerate(self._keys)))}
         self._rows: dict[bytes, Row] = {}
         self._rejected: dict[int, str] = {}
+        #: Replies that are believed only if they come again, with their versions.
+        self._doubted: dict[bytes, tuple[Row, str | None]] = {}
         #: The positions of stored replies that proved wrong.
         self._dropped: set[int] = set()
         #: Whether replies are paid for, and other runs see them.
@@ -98,6 +100,19 @@ class Lookup:
                 time.sleep(_POLL_SECONDS)
 
     def _send(self, keys: Sequence[bytes]) -> None:
+        self._call(keys)
+        # One image with each new label is sent again. If that one gets it again, it is a label.
+        while doubted := {key: self._doubted[key] for key in self._lacking(self._doubted)}:
+            again = {frozenset(row): key for key, (row, _) in doubted.items() if self._guard.doubts(row)}
+            if self._bill.room >= len(again):
+                self._call(list(again.values()))
+            for key, (row, version) in doubted.items():
+                settled = key in again.values() or not self._guard.doubts(row)
+                if settled and key not in self._rows:
+                    self._rejected.pop(self._first[key], None)
+                    self._store({key: row}, version)
+
+    def _call(self, keys: Sequence[bytes]) -> None:
         if self._partial:
             keys = keys[: int(min(len(keys), self._bill.room))]
         if not keys:
@@ -126,6 +141,15 @@ class Lookup:
 
     def _deliver(self, positions: Sequence[int], batch: Batch, version: str | None) -> None:
         new = {self._keys[position]: row for position, row in self._channel.rows(positions, batch).items()}
+        for key, row in list(new.items()):
+            if key in self._doubted:
+                if isinstance(row, dict) and not row.keys().isdisjoint(self._doubted[key][0]):
+                    self._guard.note_repeated(row)
+            elif self._guard.doubts(row):
+                self._doubted[key] = new.pop(key), version
+        self._store(new, version)
+
+    def _store(self, new: Mapping[bytes, Row], version: str | None) -> None:
         self._cache.put(new, version)
         self._rows.update(new)
         self._channel.report(sum(self._copies[key] for key in new), len(new))

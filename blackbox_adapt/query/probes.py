@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..errors import ProviderError
 from ..provider import ScoreKind
-from .drift import DRIFT_CHECKS, STEADY, Digest, agree, gap, noise_in
+from .drift import DRIFT_CHECKS, STEADY, Digest, ModelChanged, agree, gap, is_bare, noise_in
 from .reference import CARDS, Reference, cards
 
 #: A provider that was steady when it was measured, and is now noisier than this, is another model.
@@ -38,11 +38,18 @@ class Prober:
         return reference
 
     def compare(
-        self, images: Tensor, expected: Sequence[Sequence[Digest]], *, first: int, noise: float | None
+        self,
+        images: Tensor,
+        expected: Sequence[Sequence[Digest]],
+        *,
+        first: int,
+        noise: float | None,
+        measured: bool,
     ) -> tuple[list[int], float]:
         """The images that keep getting other replies than `expected`, and the noise as it now appears.
 
         It sends the `first` of them, and only if one differs the rest, and those that differ again.
+        `measured` says that `expected` came several times, so that it holds no odd reply.
         """
 
         def differing() -> list[int]:
@@ -66,7 +73,17 @@ class Prober:
         now = noise_in((pair for got in seen for pair in combinations(got, 2)), self.kind)
         if noise is None or now <= _CREDIBLE_NOISE:
             level = max(level, now)
+        if measured and not level and not differing():
+            self._require_one_model(expected, seen)
         return differing(), level
+
+    def _require_one_model(
+        self, expected: Sequence[Sequence[Digest]], seen: Sequence[Sequence[Digest]]
+    ) -> None:
+        """One odd reply proves nothing. Two among so few, from a provider without noise, do."""
+        pairs = [(old, reply) for old, got in zip(expected, seen, strict=True) for reply in got]
+        if sum(not (is_bare(reply) or agree(old, [reply], self.kind, 0)) for old, reply in pairs) > 1:
+            raise ModelChanged("some of its requests are answered as before, and others by another model")
 
     def _measure(self, images: Tensor) -> Reference:
         rounds = [self.ask(images, True)]

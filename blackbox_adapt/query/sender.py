@@ -121,7 +121,8 @@ class Sender:
             self._finish(call, parts[-1])
             del waiting[:size]
         throttled_whole = failure.kind is Kind.THROTTLED and parts and not parts[0].turned_away
-        if (failure.kind is Kind.FAILED or throttled_whole) and call.rejected.keys().isdisjoint(positions):
+        suspect = failure.kind in (Kind.FAILED, Kind.GARBLED) or throttled_whole
+        if suspect and call.rejected.keys().isdisjoint(positions):
             # No image was at fault, so the batch was more than the service takes.
             self._max_batch = min(self._max_batch, half)
 

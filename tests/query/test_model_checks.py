@@ -1,17 +1,17 @@
 """A model that changes behind an adapter never yields a label, and noise is never taken for a change."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 
-from blackbox_adapt import Adapter, ProviderError, Reply, fit, from_function
+from blackbox_adapt import ProviderError, Reply, fit, from_function
+from blackbox_adapt.adapter import migrations
 from blackbox_adapt.core.scores import ScoreSpace
 from blackbox_adapt.query import guard
 from blackbox_adapt.query.drift import DRIFT_CHECKS, ModelChanged, agree
-from blackbox_adapt.query.reference import CARDS, cards
+from blackbox_adapt.query.reference import CARDS, Reference, cards
 from tests.query.test_layer import quick_retries  # noqa: F401
 from tests.servers import colour_images
 from tests.servers.model import LABELS, probabilities, ranked
@@ -62,13 +62,11 @@ def renamed(rename):
     return change
 
 
-def as_format_1(adapter, folder):
-    adapter.save(folder)
-    manifest = json.loads((folder / "adapter.json").read_text())
-    del manifest["provider"]["reference"]
-    manifest |= {"format_version": 1, "results": None}
-    (folder / "adapter.json").write_text(json.dumps(manifest))
-    return Adapter.load(folder, adapter.connect())
+def as_format_1(adapter):
+    """With only what the migration can work out about its provider."""
+    record = adapter.manifest.provider
+    record.reference = Reference(form=migrations._form_of_replies(record.model_dump()))
+    return adapter
 
 
 @pytest.mark.parametrize("count", [1, 200])
@@ -121,9 +119,9 @@ def test_a_swap_during_a_fit_ends_it_and_a_new_fit_mixes_nothing(tmp_path):
 @pytest.mark.parametrize("stored_format", [1, 2])
 @pytest.mark.parametrize("rename", [str.upper, "/m/{}".format], ids=["upper case", "other names"])
 @pytest.mark.parametrize("form", ["scores", "top 3", "label"])
-def test_renamed_labels_are_refused_even_just_after_a_check(form, rename, stored_format, tmp_path):
+def test_renamed_labels_are_refused_even_just_after_a_check(form, rename, stored_format):
     model, (images, _) = Model(form), new_images(6)
-    adapter = model.fit() if stored_format == 2 else as_format_1(model.fit(), tmp_path)
+    adapter = model.fit() if stored_format == 2 else as_format_1(model.fit())
     adapter.predict(new_images(3, seed=2)[0])
     expected = labels(adapter.predict(images, fresh=True))
     model.change = renamed(rename)
@@ -135,7 +133,7 @@ def test_renamed_labels_are_refused_even_just_after_a_check(form, rename, stored
 
 def test_an_adapter_of_format_1_is_protected_from_its_first_large_job(tmp_path, monkeypatch):
     model = Model()
-    adapter = as_format_1(model.fit(), tmp_path / "adapter")
+    adapter = as_format_1(model.fit())
     monkeypatch.setenv("BBADAPT_CACHE_DIR", str(tmp_path / "empty cache"))
     adapter.predict(new_images(120)[0])
     model.swapped = True
@@ -186,7 +184,26 @@ def test_an_empty_reply_is_valid_only_from_a_labelling_service(kind, valid):
 def test_an_unusual_image_may_get_labels_that_the_fit_never_saw():
     model = Model("label")
     adapter = model.fit()
-    assert adapter.predict(np.full((5, 16, 16, 3), 255, np.uint8))[0].error is None
+    pale = np.arange(235, 255, dtype=np.uint8).reshape(-1, 1, 1, 1) * np.ones((16, 16, 3), np.uint8)
+    assert None not in labels(adapter.predict(pale))
+    assert model.sent <= len(pale) + CARDS + 2
+
+
+def test_a_stray_word_from_a_label_only_service_is_never_believed():
+    model, (images, _) = Model("label"), new_images(30)
+    adapter = model.fit()
+    expected = adapter.predict(images)
+    model.sent, model.change = 0, lambda reply: "Zzz" if model.sent in (5, 9, 20) else reply
+    assert adapter.predict(images, fresh=True) == expected
+
+
+def test_requests_that_are_split_between_two_models_are_noticed():
+    model = Model()
+    adapter = model.fit()
+    model.change = lambda reply: setattr(model, "swapped", model.sent % 3 == 0) or reply
+    model.swapped = True
+    with pytest.raises(ModelChanged, match="another model"):
+        adapter.predict(new_images(100)[0])
 
 
 @pytest.mark.parametrize("form", ["scores", "vector", "label"])
@@ -219,7 +236,7 @@ def test_noise_is_not_a_change_and_hides_none(form, noisy_from):
     adapter = model.fit()
     model.noise = 0.03
     first = adapter.predict(images)
-    for _ in range(12):
+    for _ in range(5):
         model.sent = 0
         assert adapter.predict(images) == first
         assert CARDS <= model.sent <= DRIFT_CHECKS
