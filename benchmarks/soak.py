@@ -9,7 +9,7 @@ import os
 import random
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,6 +28,7 @@ SIZE = 32
 #: Of the requests, beside the images that always fail and those that go over the service's limit.
 FAULT_SHARE = 0.02
 FAULTS = (429, 500, "reset", "stall", "html", *ODD_REPLIES)
+CONDITIONS = HEALTHY, UNRULY, SWAPPED = "Healthy", "Unruly", "Unruly, and another model for a while"
 _MOST_RUNS = 30
 
 
@@ -59,7 +60,8 @@ class Outcome:
     minimum: int = 0
 
 
-def _run_command(words: list[str], cache: Path, output: Path, slowness: float) -> None:
+def run_command(words: list[str], cache: Path, output: Path, slowness: float) -> None:
+    """`bbadapt WORDS`, for a process that is forked with the package already imported."""
     os.environ["BBADAPT_CACHE_DIR"] = str(cache)
     retry.BACKOFF = retry.Backoff(first=slowness, longest=30 * slowness)
     sys.stdout = output.open("w", buffering=1)
@@ -105,7 +107,7 @@ class Trial:
         output = self.folder / "output.txt"
         for _ in range(_MOST_RUNS):
             arguments = (list(map(str, words)), self.folder / "cache", output, self._slowness)
-            self._process = self._context.Process(target=_run_command, args=arguments)
+            self._process = self._context.Process(target=run_command, args=arguments)
             self._process.start()
             self._process.join()
             self.exits.append(self._process.exitcode or 0)
@@ -126,18 +128,21 @@ class Trial:
             self.events.pop(moment)()
 
 
-def soak(scenario: Scenario, folder: Path) -> tuple[Outcome, Outcome]:
-    """The healthy outcome, and the other."""
+def soak(scenario: Scenario, folder: Path, conditions: Sequence[str]) -> Iterator[Outcome]:
+    """An outcome for each of the `CONDITIONS` that is named."""
     train = _write(folder / "train", 3 * scenario.shots, scenario.seed)
     new = _write(folder / "new", scenario.images, scenario.seed + 1)
 
-    def run(server: UnrulyServer, *, troubled: bool) -> Outcome:
-        trial, draw = Trial(server, folder / str(troubled), scenario.slowness), random.Random(scenario.seed)
+    def run(server: UnrulyServer, condition: str) -> Outcome:
+        troubled = condition != HEALTHY
+        trial, draw = Trial(server, folder / condition, scenario.slowness), random.Random(scenario.seed)
         bad = [*draw.sample(sorted(train), 2), *draw.sample(sorted(new), 2 * scenario.bad)] * troubled
         for number, path in enumerate(bad):
             server.always_fail((train | new)[path], (400, 500)[number % 2])
         if troubled:
-            later = [trial.kill] * (scenario.kills - 1) + [trial.swap, trial.outage]
+            later = (
+                [trial.kill] * (scenario.kills - 1) + [trial.outage] + [trial.swap] * (condition == SWAPPED)
+            )
             moments = draw.sample(range(len(train) + 40, len(train) + scenario.images - 40), len(later))
             trial.events = {len(train) // 2: trial.kill, **dict(zip(moments, later, strict=True))}
         options = [f"-o{option}" for option in (f"url={server.url}", *scenario.options)]
@@ -154,8 +159,10 @@ def soak(scenario: Scenario, folder: Path) -> tuple[Outcome, Outcome]:
         return outcome
 
     faults = Faults(FAULT_SHARE, FAULTS, scenario.seed, stall=scenario.slowness, retry_after="0.1")
-    with UnrulyServer() as healthy, UnrulyServer(faults=faults, noise=0.03, limit=scenario.limit) as unruly:
-        return run(healthy, troubled=False), run(unruly, troubled=True)
+    for condition in conditions:
+        troubles = {} if condition == HEALTHY else {"faults": faults, "noise": 0.03, "limit": scenario.limit}
+        with UnrulyServer(**troubles) as server:
+            yield run(server, condition)
 
 
 @click.command(help=__doc__)
@@ -167,10 +174,10 @@ def main(images: int, seed: int) -> None:
         answered = f"{len(outcome.good & outcome.answered):,} of {len(outcome.good):,}"
         return [name, str(len(outcome.exits)), str(len(outcome.wrong)), answered, *bills]
 
-    with common.empty_cache() as folder:
-        outcomes = soak(Scenario(images=images, seed=seed), folder)
     columns = ["Service", "Runs", "Wrong labels", "Good images answered", "Images scored", "Not throttled"]
-    common.print_markdown(columns, map(row, ["Healthy", "Unruly"], outcomes))
+    with common.empty_cache() as folder:
+        outcomes = soak(Scenario(images=images, seed=seed), folder, CONDITIONS)
+        common.print_markdown(columns, map(row, CONDITIONS, outcomes))
 
 
 if __name__ == "__main__":

@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import uuid
+from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from ..core.paths import cache_dir
-from ..errors import AdapterError, UsageError
+from ..errors import AdapterError, CapReached, Outage, UsageError
 from ..provider import Provider, ProviderInfo
 from ..query.guard import LARGE_JOB
-from ..query.layer import Answers, QueryLayer
+from ..query.layer import Answers, ModelChanged, QueryLayer
 from ..query.meter import Meter
+from ..query.probes import OutOfOrder
 from .files import ProviderRecord
+from .prediction import Prediction
 from .prepared import Prepared
 
 NO_REPLY = "The provider was not asked."
+#: Where few images are sent, checks come seldom, and one is made for this many predictions.
+_MOST_HELD = 512
 
 
 class Connection:
@@ -37,11 +43,39 @@ class Connection:
 
     def announcing(self, batches: Iterable[Prepared]) -> Iterator[Prepared]:
         """`batches` as one job, whose size the layer is told as far as that decides its checks."""
-        count = 0
-        for prepared in batches:
-            if count < LARGE_JOB:
-                self.layer.begin(count := count + len(prepared.features))
-            yield prepared
+        rest, opening, count = iter(batches), deque[Prepared](), 0
+        while count < LARGE_JOB and (prepared := next(rest, None)) is not None:
+            opening.append(prepared)
+            count += len(prepared.features)
+        self.layer.begin(count)
+        while opening:
+            yield opening.popleft()
+        yield from rest
+
+    def confirming(self, batches: Iterable[list[Prediction]]) -> Iterator[Prediction]:
+        """In a large job, a prediction waits until the model has passed a check that came after its reply."""
+        held, count = deque[Prediction](), 0
+        try:
+            for batch in batches:
+                held += batch
+                count += len(batch)
+                if overdue := len(held) >= _MOST_HELD:
+                    self.confirm(count)
+                while held and (overdue or count < LARGE_JOB or not self.layer.unconfirmed):
+                    yield held.popleft()
+            self.confirm(count)
+        except (ModelChanged, OutOfOrder, AdapterError):
+            raise
+        except (KeyboardInterrupt, Exception):
+            yield from held
+            raise
+        yield from held
+
+    def confirm(self, job: int) -> None:
+        """Check the model once more if the `job` is large. A service that has gone down proves nothing."""
+        if job >= LARGE_JOB:
+            with suppress(Outage, CapReached):
+                self.layer.confirm("score")
 
     def answer(self, pixels: Tensor, *, partial: bool = False) -> Answers:
         """If `partial`, images that the cap does not cover are refused with `NO_REPLY`."""

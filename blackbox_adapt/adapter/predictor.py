@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import torch
@@ -88,24 +88,12 @@ class Predictor:
         """`stream` for what a `preparer` gave, here or elsewhere. `early` gives the first answers sooner."""
         if not 0 <= abstain_below <= 1:
             raise UsageError(f"abstain_below must be from 0 to 1, not {abstain_below}.")
-        ask = self._fallback.answer if self._fallback else partial(Connection.answer, partial=True)
         with closing(batches):
             job = self._announced(batches)
-            for prepared in in_growing_slices(job) if early else job:
-                try:
-                    seen = self._ask(prepared, ask)
-                    self._check_sample(prepared)
-                except (KeyboardInterrupt, Outage):
-                    # What has been paid for is given first, as far as it is in order.
-                    paid = self._predictions(self._ask(prepared, Connection.recall), abstain_below)
-                    yield from takewhile(lambda each: each.error != NO_REPLY, paid)
-                    raise
-                yield from (each for each in self._predictions(seen, abstain_below) if each.error != NO_REPLY)
-                if NO_REPLY in seen.refused.values():
-                    raise CapReached(
-                        "--max-cost is used up, and images are left. Raise it and run the same command "
-                        "again: those that were answered are not paid for twice."
-                    )
+            answers = self._answer(in_growing_slices(job) if early else job, abstain_below)
+            yield from (
+                self._connection.confirming(answers) if self._connection else chain.from_iterable(answers)
+            )
 
     def would_send(self, prepared: Prepared) -> int:
         """How many of the images `finish` would pay for, apart from retries, checks and the audit."""
@@ -149,6 +137,8 @@ class Predictor:
             self.preparer.prepare(ImageBatch([], {}, part) for part in pixels.split(size))
         ) as batches:
             parts = [self._ask(prepared, Connection.answer) for prepared in self._announced(batches)]
+        if self._connection:
+            self._connection.confirm(len(pixels))
         return Observation(
             ImageBatch([], {}, pixels),
             torch.cat([part.features for part in parts]),
@@ -156,6 +146,24 @@ class Predictor:
             join([part.replies for part in parts if len(part.replies)] or [parts[0].replies]),
             {size * n + row: cause for n, part in enumerate(parts) for row, cause in part.refused.items()},
         )
+
+    def _answer(self, batches: Iterable[Prepared], abstain_below: float) -> Iterator[list[Prediction]]:
+        ask = self._fallback.answer if self._fallback else partial(Connection.answer, partial=True)
+        for prepared in batches:
+            try:
+                seen = self._ask(prepared, ask)
+                self._check_sample(prepared)
+            except (KeyboardInterrupt, Outage):
+                # What has been paid for is given first, as far as it is in order.
+                paid = self._predictions(self._ask(prepared, Connection.recall), abstain_below)
+                yield list(takewhile(lambda each: each.error != NO_REPLY, paid))
+                raise
+            yield [each for each in self._predictions(seen, abstain_below) if each.error != NO_REPLY]
+            if NO_REPLY in seen.refused.values():
+                raise CapReached(
+                    "--max-cost is used up, and images are left. Raise it and run the same command "
+                    "again: those that were answered are not paid for twice."
+                )
 
     def _announced(self, batches: Iterable[Prepared]) -> Iterable[Prepared]:
         return self._connection.announcing(batches) if self._connection else batches

@@ -153,9 +153,13 @@ class Guard:
             if not (self._met_known_label or self._anchored):
                 self._require_known_label([*stored, *new])
 
+    @property
+    def unconfirmed(self) -> int:
+        return self._unconfirmed if self.reference and self.reference.usable else 0
+
     def confirm(self, prober_for: Callable[[Tensor], Prober]) -> None:
         with self._lock:
-            if self._unconfirmed and self.reference and self.reference.usable:
+            if self.unconfirmed and self.reference:
                 self._check(prober_for(cards(self.reference.size)), 1)
 
     @contextmanager

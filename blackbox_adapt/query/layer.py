@@ -120,10 +120,15 @@ class QueryLayer:
             prober = self._channel.prober(Bill(self.meter, "learn"), examples, needed=keep)
             self._guard.calibrate(prober, examples, adopt=adopt)
 
-    def confirm(self) -> None:
-        """End a fit: make sure that the model has not changed since it was last checked."""
+    @property
+    def unconfirmed(self) -> int:
+        """The replies that have come since the model was last checked; 0 without cards to check it by."""
+        return self._guard.unconfirmed
+
+    def confirm(self, account: Account = "learn") -> None:
+        """Make sure that the model has not changed while the `unconfirmed` replies came."""
         with self._guard.watching():
-            self._guard.confirm(bind(self._channel.prober, Bill(self.meter, "learn")))
+            self._guard.confirm(bind(self._channel.prober, Bill(self.meter, account)))
 
     def begin(self, images: int) -> None:
         """Say that a job of at least that many images comes next, which decides how the model is checked."""

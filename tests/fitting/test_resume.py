@@ -2,18 +2,18 @@
 
 import json
 import random
-import subprocess
 import sys
-import time
 
 import pytest
 import torch
 
+from benchmarks.soak import Trial
 from blackbox_adapt import BbadaptError, ProviderError, Reply, TransientError, fit, load_provider
 from blackbox_adapt.query.layer import DRIFT_CHECKS
 from blackbox_adapt.query.reference import CARDS
 from tests.servers import Faults, PlainServer
 from tests.servers.fixtures import loopback_only  # noqa: F401
+from tests.servers.unruly import UnrulyServer
 from tests.toys import colour_images, colour_logits, colour_provider, write_folder
 
 TRAIN = colour_images(16)
@@ -23,27 +23,36 @@ def saved_weights(folder):
     return (folder / "weights.safetensors").read_bytes()
 
 
-def test_ten_kills_lose_no_reply_and_end_in_the_same_adapter(tmp_path, monkeypatch):
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a fork server")
+def test_ten_kills_lose_no_reply_and_end_in_the_same_adapter(tmp_path):
     data, draw, in_flight = write_folder(tmp_path / "data", *TRAIN), random.Random(0), 2
-    with PlainServer(latency=0.002) as server:
+    with UnrulyServer() as server:
 
-        def start(out):
-            command = [sys.executable, "-m", "blackbox_adapt", "fit", "--provider", "http", "--data", data]
-            command += ["-o", f"url={server.url}", "-o", f"concurrency={in_flight}", "--method", "vp"]
-            command += ["--size", "32", "--budget", "1400", "--out", tmp_path / out, "--yes", "--json"]
-            return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        def run(name, kills=()):
+            trial = Trial(server, tmp_path / f"{name} run", slowness=1)
+            trial.events = dict.fromkeys(kills, trial.kill)
+            server.images = server.scored = 0
+            words = [
+                "fit",
+                "--provider",
+                "http",
+                "--data",
+                data,
+                "--method",
+                "vp",
+                "--size",
+                32,
+                "--yes",
+                "--json",
+            ]
+            words += ["-o", f"url={server.url}", "-o", f"concurrency={in_flight}", "--budget", 1400]
+            *killed, output = trial.repeat(*words, "--out", tmp_path / name, until="is finished")
+            assert len(killed) == len(kills)
+            return json.loads(output)
 
-        unbroken = json.loads(start("unbroken").communicate()[0])
+        unbroken = run("unbroken")
         assert server.images == unbroken["images_sent"]
-        monkeypatch.setenv("BBADAPT_CACHE_DIR", str(tmp_path / "empty cache"))
-        server.images = 0
-        for moment in sorted(draw.sample(range(1, unbroken["images_sent"] - 50), 10)):
-            with start("broken") as process:
-                while server.images < moment:
-                    assert process.poll() is None
-                    time.sleep(0.001)
-                process.kill()
-        broken = json.loads(start("broken").communicate()[0])
+        broken = run("broken", draw.sample(range(5, unbroken["images_sent"] - 50, 10), 10))
     assert saved_weights(tmp_path / "broken") == saved_weights(tmp_path / "unbroken")
     assert server.images <= broken["images_sent"] <= unbroken["images_sent"] + 10 * (in_flight + DRIFT_CHECKS)
 

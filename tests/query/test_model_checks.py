@@ -106,6 +106,18 @@ def test_a_swap_in_mid_run_yields_no_label_and_leaves_nothing_wrong_in_the_cache
     assert model.sent <= 300 - len(seen) + 2 * DRIFT_CHECKS
 
 
+@pytest.mark.parametrize("cached", [0, 180])
+def test_a_swap_among_a_jobs_last_few_images_yields_no_wrong_label(cached):
+    model, (images, truth) = Model(), new_images(200)
+    adapter, seen = model.fit(), []
+    if cached:
+        adapter.predict(images[:cached])
+    model.change = lambda reply: setattr(model, "swapped", model.sent > 203) or reply
+    with pytest.raises(ModelChanged):
+        seen.extend(adapter.stream(images))
+    assert labels(seen) == truth[: len(seen)]
+
+
 def test_a_swap_during_a_fit_ends_it_and_a_new_fit_mixes_nothing(tmp_path):
     model = Model()
     model.change = lambda reply: setattr(model, "swapped", model.swapped or model.sent > 14) or reply

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from benchmarks.soak import Scenario, soak
+from benchmarks.soak import HEALTHY, SWAPPED, Scenario, soak
 from blackbox_adapt.query.layer import DRIFT_CHECKS
 
 
@@ -13,7 +13,7 @@ from blackbox_adapt.query.layer import DRIFT_CHECKS
 def test_kills_and_faults_cost_no_label_and_little_money(tmp_path):
     in_flight, batch = 4, 64
     scenario = Scenario(300, shots=8, kills=2, bad=2, limit=None, slowness=0.01, options=("concurrency=4",))
-    healthy, unruly = soak(scenario, tmp_path)
+    healthy, unruly = soak(scenario, tmp_path, [HEALTHY, SWAPPED])
     assert unruly.exits.count(-signal.SIGKILL) == scenario.kills
     assert unruly.wrong <= healthy.wrong
     assert unruly.answered == unruly.good
