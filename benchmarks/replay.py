@@ -47,7 +47,13 @@ class Replay:
             return layer.ask(pixels)
 
     def lookup(self, pixels: Tensor) -> Tensor:
-        return torch.stack([self.scores[digest(image)] for image in pixels])
+        digests = list(map(digest, pixels))
+        # A fit's test cards are in no data set.
+        return (
+            torch.stack([self.scores[each] for each in digests])
+            if self.scores.keys() >= {*digests}
+            else self.ask(pixels)
+        )
 
     def provider(self, shorten: Callable[[Tensor, list[str]], Any] | None = None) -> Provider:
         """One with no reply in the cache, so that a fit pays for all it asks. `shorten` cuts replies."""

@@ -14,7 +14,9 @@ from benchmarks import (
     query_layer,
     rate_limit,
     rosenbrock,
+    routing,
     speed,
+    unfamiliar,
     white_box,
 )
 from benchmarks.plain import PlainClip, PlainLoop
@@ -154,3 +156,17 @@ def test_labels(clip, data):
     assert [row[:2] for row in suspects] == [["eurosat", "12"], ["**mean**", "12"]]
     picks = table(run(labels, "picks --encoder pca --seeds 1 --labels-a-class 3", *words))
     assert [len(row) for row in picks] == [5, 5]
+
+
+def test_routing_and_unfamiliar_images(tmp_path, clip, monkeypatch):
+    # A random model gives every image one label, which a fit refuses.
+    monkeypatch.delitem(routing.CASES, "4 shots, taught, label only")
+    for number, name in enumerate(("cars", "logos")):
+        write_folder(tmp_path / name / "train", *colour_images(6, seed=number))
+        write_folder(tmp_path / name / "test", *colour_images(2, seed=number + 2))
+    options = f"--seeds 1 --encoder pca --model {clip}"
+    rows = table(run(routing, f"{options} --sets cars --out {tmp_path / 'runs.jsonl'}", tmp_path))
+    assert [row[0] for row in rows[::2]] == list(routing.CASES)
+    assert [row[0] for row in table(run(unfamiliar, f"{options} --sets cars,logos", tmp_path))][
+        -1
+    ] == "**mean**"

@@ -77,4 +77,4 @@ class Familiarity(nn.Module):
         return offsets.square().sum(1) - (offsets @ self.directions).square().sum(1)
 
     def _rate(self, distances: Tensor) -> Tensor:
-        return (1 - (distances - self.ramp[0]) / self.ramp[1]).clamp(_LEAST, 1)
+        return (1 - (distances - self.ramp[0]) / self.ramp[1]).clamp(_LEAST, 1.0)
