@@ -77,15 +77,16 @@ def command(
         _say(note)
     if done := job.images - len(job.pending):
         _say(f"{out} already has rows for {done:,} of the {job.images:,} images.")
+    if spent := job.spent_usd:
+        _say(f"The runs that were cut short spent {dollars(spent)}, which counts against --max-cost.")
     if dry_run:
         estimate = job.estimate()
         click.echo(json.dumps(asdict(estimate)) if as_json else _describe(estimate))
         return
     cap = confirm(opened, len(job.pending), send=settings["send"], max_cost=max_cost, yes=yes)
-    if spent := job.spent_usd:
-        _say(f"The runs that were cut short spent {dollars(spent)}, which counts against --max-cost.")
-        # An amount that was agreed to just now is for the images that are left.
-        cap = cap + spent if cap is not None and max_cost is None else cap
+    if cap is not None and max_cost is None:
+        # The amount that was agreed to just now is for the images that are left.
+        cap += spent
     try:
         with _to_file(job, out, as_json) if out else _as_json(job) if as_json else _as_csv(job) as report:
             job.run(max_cost=cap, ray=ray, on_prediction=report)
@@ -182,6 +183,6 @@ def _describe(estimate: Estimate) -> str:
         lines.append(f"This is estimated from {estimate.sampled:,} of the images, taken at random.")
     if estimate.max_cost_usd:
         lines.append(
-            f"Retries and checks of the model add a little: allow --max-cost {estimate.max_cost_usd:.2f}."
+            f"To leave room for retries and checks of the model, pass --max-cost {estimate.max_cost_usd:.2f}."
         )
     return "\n".join([*lines, "Nothing was sent."])

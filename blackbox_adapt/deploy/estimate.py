@@ -24,14 +24,15 @@ class Estimate:
     sampled: int
     #: Those that the local head is unsure of and the cache does not hold.
     images_to_send: int
-    #: None if the price is unknown. The second is a cap that allows for error in the sample and for retries.
+    #: None if the price is unknown.
     cost_usd: float | None
+    #: A cap that also covers the sample's error, retries, and what unfinished runs have spent.
     max_cost_usd: float | None
     #: At the rate limit; None without one.
     seconds: float | None
 
 
-def estimate(predictor: Predictor, items: Sequence[Item], rate: float | None) -> Estimate:
+def estimate(predictor: Predictor, items: Sequence[Item], rate: float | None, spent: float) -> Estimate:
     if (info := predictor.preparer.info) is None or not items:
         return Estimate(len(items), len(items), 0, 0.0, 0.0, None)
     sample = [
@@ -46,5 +47,8 @@ def estimate(predictor: Predictor, items: Sequence[Item], rate: float | None) ->
         return Estimate(len(items), len(sample), expected, None, None, seconds)
     highest = share if len(sample) == len(items) else wilson_interval(share * len(sample), len(sample))[1]
     allowed = highest * len(items) * (1 + _RESERVE) + DRIFT_CHECKS
-    cost, cap = round(expected * info.price, 12), math.ceil(round(100 * allowed * info.price, 9)) / 100
+    cost, cap = (
+        round(expected * info.price, 12),
+        math.ceil(round(100 * (spent + allowed * info.price), 9)) / 100,
+    )
     return Estimate(len(items), len(sample), expected, cost, cap, seconds)

@@ -89,7 +89,7 @@ class BulkJob:
     def estimate(self) -> Estimate:
         """What `run` would send and cost. It sends nothing."""
         with self._adapter.predictor(**self._options) as predictor:
-            return estimate(predictor, self.pending, self._options.get("rate"))
+            return estimate(predictor, self.pending, self._options.get("rate"), self.spent_usd)
 
     def run(
         self,

@@ -5,12 +5,14 @@ from __future__ import annotations
 import csv
 import json
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from ..core.paths import staging
 from ..data import spreadsheet_safe
@@ -21,6 +23,8 @@ from .rows import Layout, Row, csv_line, json_line
 _ROW_GROUP = 65_536
 #: A Parquet file is rewritten when it would double, so that all its rewrites cost as much as two.
 _FIRST_REWRITE = 64
+#: An editor may leave out the last line's end, but then that line still ends as a row does.
+_WHOLE_LINE = re.compile(rb"[\r\n]|(,\d\.\d{4}|,true|,false|[\dle]\})$")
 
 
 class Output(ABC):
@@ -48,7 +52,7 @@ class CsvOutput(Output):
 
     def names(self) -> Iterator[str]:
         columns = list(self._layout.columns)
-        rows = csv.reader(_whole_lines(self.path))
+        rows = csv.reader(_text_lines(self.path))
         try:
             if next(rows, columns) != columns:
                 raise ValueError(f"its first line is not {','.join(columns)}")
@@ -117,7 +121,7 @@ class ParquetOutput(Output):
         """Named after the file's length, so that a rewrite and the journal's end are one step."""
         return self._workspace / f"after-{stored}.jsonl"
 
-    def _tables(self) -> Iterator:
+    def _tables(self) -> Iterator[Any]:
         """The file's rows and then the journal's."""
         if not has_content(self.path):
             return
@@ -155,15 +159,22 @@ def has_content(path: Path) -> bool:
     return path.exists() and path.stat().st_size > 0
 
 
-def _whole_lines(path: Path) -> Iterator[str]:
-    """Less a last line that a kill has cut short."""
+def _whole_lines(path: Path) -> Iterator[bytes]:
+    """Less a last line that a full disk or a power cut has cut short."""
     if path.exists():
         with path.open("rb") as file:
-            yield from (line.decode("utf-8-sig") for line in file if line.endswith(b"\n"))
+            yield from filter(_WHOLE_LINE.search, file)
+
+
+def _text_lines(path: Path) -> Iterator[str]:
+    try:
+        yield from (line.decode("utf-8-sig") for line in _whole_lines(path))
+    except UnicodeDecodeError:
+        raise ValueError("it has been saved in another encoding than UTF-8") from None
 
 
 def _json_rows(path: Path) -> Iterator[Row]:
-    for number, line in enumerate(_whole_lines(path), 1):
+    for number, line in enumerate(_text_lines(path), 1):
         try:
             if line.strip():
                 yield {"path": (row := json.loads(line))["path"]} | row
@@ -173,15 +184,16 @@ def _json_rows(path: Path) -> Iterator[Row]:
 
 @contextmanager
 def _adding_lines(path: Path, header: str = "") -> Iterator[Callable[[str], None]]:
-    with path.open("a+b") as file:
+    with path.open("ab") as file:
 
         def add(line: str) -> None:
             file.write(line.encode())
             file.flush()
 
-        file.seek(0)
-        whole = sum(len(line) for line in file if line.endswith(b"\n"))
-        file.truncate(whole)
-        if not whole:
-            add(header)
+        length, last = 0, b""
+        for last in _whole_lines(path):
+            length += len(last)
+        file.truncate(length)
+        if not last.endswith(b"\n"):
+            add("\n" if last else header)
         yield add

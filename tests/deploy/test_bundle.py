@@ -20,7 +20,7 @@ def test_a_bundle_predicts_the_same_once_the_models_cannot_be_had(tmp_path):
     hub, fitted, moved = tmp_path / "hub", tmp_path / "fitted", tmp_path / "moved"
     provider = load_provider("local-clip", model=save_clip(hub / "clip"))
     (hub / "clip" / "optimizer.pt").write_text("left by training")
-    adapter = fit(provider, TRAIN, encoder=save_vit(hub / "vit"), budget=6, out=fitted)
+    adapter = fit(provider, TRAIN, method="blackvip", encoder=save_vit(hub / "vit"), budget=100, out=fitted)
     assert adapter.calls_provider
     expected, manifest = probabilities(adapter), (fitted / "adapter.json").read_bytes()
     for _ in range(2):

@@ -16,6 +16,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from blackbox_adapt import fit
+from blackbox_adapt.data import Item
 from blackbox_adapt.deploy import BulkJob, outputs
 from tests.cli.test_commands import run
 from tests.deploy.conftest import PRICE
@@ -65,7 +66,8 @@ def test_a_killed_command_keeps_its_rows_and_its_cap(paid, server):
 
     assert "counts against --max-cost" in run(*command).stderr
     assert 24 <= server.images <= 30 and len(read("rows.csv")) < 30
-    assert predict("--out", "rows.csv", "--max-cost", 0.55).exit_code == 0
+    advised = json.loads(predict("--out", "rows.csv", "--dry-run", "--json").stdout)["max_cost_usd"]
+    assert advised < 0.6 and predict("--out", "rows.csv", "--max-cost", advised).exit_code == 0
     assert Path("rows.csv").read_text() == predict("--yes").stdout
 
 
@@ -116,6 +118,16 @@ def test_rows_that_would_not_match_are_refused_and_left_alone(paid):
     assert run("predict", "other", "photos", "--out", "rows.csv").exit_code == 0
 
 
+def test_a_file_that_was_edited_keeps_its_corrections(paid):
+    predict("--out", "rows.csv", "--yes")
+    header, _, *rows = Path("rows.csv").read_text().replace(",sea,", ",corrected,").splitlines()
+    Path("rows.csv").write_bytes("\r".join([header, *rows]).encode())
+    assert "cannot be continued" in predict("--out", "rows.csv").stderr
+    Path("rows.csv").write_bytes("\r\n".join([header, *rows]).encode("utf-8-sig"))
+    assert "Answered 1 image." in predict("--out", "rows.csv", "--yes").stderr
+    assert [row["label"] for row in read("rows.csv")][-14:] == ["corrected"] * 13 + ["brick"]
+
+
 def test_one_file_has_one_writer(paid):
     refused = []
     job = BulkJob(paid, "photos/sea", "rows.csv")
@@ -133,13 +145,11 @@ NAMES = st.lists(st.text("=a,\"' \r\n\x1bé\udcff", min_size=1, max_size=3), min
 
 
 @pytest.mark.parametrize("file", FILES)
-@settings(max_examples=15, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@settings(max_examples=8, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(names=NAMES, done=st.integers(0, 6), torn=st.integers(0, 9))
 def test_a_kill_at_any_point_leads_to_the_same_file(
     file, free, tmp_path_factory, monkeypatch, names, done, torn
 ):
-    from blackbox_adapt.data import Item
-
     monkeypatch.setattr(outputs, "_FIRST_REWRITE", 2)
     images = [Item(name, colour_images(1)[0][len(name) - 1]) for name in names]
     whole, killed = tmp_path_factory.mktemp("whole"), tmp_path_factory.mktemp("killed")

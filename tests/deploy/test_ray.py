@@ -14,7 +14,7 @@ from blackbox_adapt import BbadaptError, fit, load_provider
 from blackbox_adapt.data import Item
 from blackbox_adapt.data.listing import Deferred
 from blackbox_adapt.deploy import BulkJob
-from blackbox_adapt.deploy.ray_session import confined
+from blackbox_adapt.deploy.ray_session import confined, ray_session
 from tests.cli.test_commands import run
 from tests.deploy.conftest import PRICE
 from tests.servers import colour_images
@@ -65,9 +65,8 @@ def cluster(monkeypatch):
             cluster.shutdown()
 
 
-def open_sockets(node):
-    parents = [psutil.Process(each.process.pid) for kind in node.all_processes.values() for each in kind]
-    for process in [*parents, *(child for parent in parents for child in parent.children(recursive=True))]:
+def open_sockets(processes):
+    for process in processes:
         with suppress(psutil.NoSuchProcess):
             yield from process.net_connections()
 
@@ -101,16 +100,24 @@ def test_a_cluster_gives_a_local_runs_rows_under_one_cap_and_outlives_its_worker
     provider = load_provider("tests.toys:named_colour_provider")
     fit(provider, colour_images(4, size=16), method="none", encoder="none", size=16, out="free")
     Path("many/broken.png").write_bytes(b"no image")
+    ray.shutdown()
     on_ray = run("predict", "free", "many", "--ray", cluster.address)
     assert "Answered 300 images. Sent 300 images" in on_ray.stderr and "broken.png" in on_ray.stderr
     alone = run("predict", "free", "many")
     assert "Sent 300 images" in alone.stderr and on_ray.stdout == alone.stdout
 
-    addresses = {
-        end.ip for each in open_sockets(cluster.head_node) for end in (each.laddr, each.raddr) if end
-    }
-    assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    assert "dashboard" not in cluster.head_node.all_processes
+
+def test_a_local_ray_stays_on_loopback_and_ends_with_the_job(monkeypatch):
+    # Without a token of its own, Ray would write one into the home folder.
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "dummy-token")
+    others = set(psutil.Process().children(recursive=True))
+    with ray_session("local"):
+        processes = set(psutil.Process().children(recursive=True)) - others
+        addresses = {end.ip for each in open_sockets(processes) for end in (each.laddr, each.raddr) if end}
+        assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+        # It is this process that would ask the clouds' metadata addresses.
+        assert "dashboard" not in ray._private.worker.global_worker.node.all_processes
+    assert not ray.is_initialized()
 
 
 @pytest.mark.parametrize("address", ["ray://127.0.0.1:10001", "http://127.0.0.1:8265", "cluster"])
