@@ -43,8 +43,8 @@ class GoogleLogin:
         self._credentials: Any = _service_account(key_file) if key_file else None
         self._timeout = timeout
         self._lock = threading.Lock()
-        self._refused: str | None = None
-        self._accepted: str | None = None
+        self._refused: set[str] = set()
+        self._accepted: set[str] = set()
         #: Every access token so far, to be blanked out of errors.
         self.tokens: list[str] = []
 
@@ -58,11 +58,11 @@ class GoogleLogin:
         try:
             yield headers
         except ProviderError as error:
-            if error.status == 401 and token == self._accepted:
-                self._refused = token
+            if error.status == 401 and token in self._accepted:
+                self._refused.add(token)
                 raise TransientError(str(error)) from None
             raise
-        self._accepted = token
+        self._accepted.add(token)
 
     def _token(self) -> str:
         import google.auth
@@ -70,7 +70,7 @@ class GoogleLogin:
 
         if self._credentials is None:
             self._credentials, _ = google.auth.default(scopes=_SCOPES)
-        if not self._credentials.valid or self._credentials.token == self._refused:
+        if not self._credentials.valid or self._credentials.token in self._refused:
             self._credentials.refresh(partial(Request(), timeout=self._timeout))
             self.tokens.append(self._credentials.token)
         return self._credentials.token

@@ -58,7 +58,6 @@ class Vertex(Embedder):
         place = f"projects/{options.project}/locations/{options.region}"
         self._url = f"{base}/v1/{place}/publishers/google/models/{options.model}:predict"
         self._login = GoogleLogin(options.key_file, options.timeout)
-        self.secrets = self._login.tokens
         self._session = new_session(self._url, options, self._login.tokens)
         parameters = {"parameters": {"dimension": options.dimension}}
         self._image_body = {"instances": [{"image": {"bytesBase64Encoded": IMAGE}}], **parameters}
@@ -89,8 +88,8 @@ class Vertex(Embedder):
         with self._login.headers() as headers:
             headers["Content-Type"] = "application/json"
             response = self._session.post(self._url, json.dumps(body).encode(), headers=headers)
-        reply = read_json(response.content, self.info.host, self.secrets)
+        reply = read_json(response.content, self.info.host, self._login.tokens)
         try:
             return [prediction[field] for prediction in reply["predictions"]]
         except (TypeError, LookupError):
-            raise unexpected(reply, field, self.secrets) from None
+            raise unexpected(reply, field, self._login.tokens) from None

@@ -1,5 +1,6 @@
 """The list that `bbadapt providers` prints."""
 
+import json
 import shutil
 import textwrap
 from collections.abc import Iterator
@@ -57,8 +58,11 @@ def _explain(field: FieldInfo) -> str:
     if SecretStr in types:
         notes.append("secret")
     elif not (field.is_required() or field.default_factory or field.default is None):
-        default = (
-            ",".join(map(str, field.default)) if isinstance(field.default, tuple | list) else field.default
-        )
-        notes.append(f"default: {default}")
+        notes.append(f"default: {_as_typed(field.default)}")
     return " ".join([field.description or "", f"[{'; '.join(notes)}]" if notes else ""]).strip()
+
+
+def _as_typed(value: object) -> str:
+    if isinstance(value, tuple | list):
+        return ",".join(map(str, value))
+    return json.dumps(value) if isinstance(value, dict | bool) else str(value)

@@ -132,6 +132,17 @@ def test_vertex_renews_a_token_that_expires_or_is_revoked():
             assert server.issued == issued
 
 
+def test_vertex_survives_a_refusal_that_arrives_after_the_renewal():
+    with VertexServer() as server:
+        (provider := bind(server)).predict(IMAGE)
+        with pytest.raises(TransientError), provider._login.headers():
+            server.issued += 1
+            with pytest.raises(TransientError):
+                provider.predict(IMAGE)
+            provider.predict(IMAGE)
+            raise ProviderError("The slow request with the old token.", status=401)
+
+
 def test_vertex_keeps_the_default_login_for_google_and_looks_for_it_late(monkeypatch):
     monkeypatch.setattr("google.auth.default", lambda **_: pytest.fail("looked up"))
     provider = load_provider("google-vertex", project="p", region="europe-west4").with_texts(TEXTS)

@@ -115,7 +115,7 @@ def test_recipe_passes_the_check_and_reads_the_true_scores(heading, monkeypatch)
         assert getattr(server, "requests", 0) == 0
 
         # Waiting for Vertex's quota would take the check six seconds.
-        monkeypatch.setattr("blackbox_adapt.testing.time.sleep", lambda seconds: None)
+        monkeypatch.setattr("blackbox_adapt.testing.time", SimpleNamespace(sleep=lambda seconds: None))
         pairs = [f"--option={key}={value}" for key, value in options.items()]
         result = CliRunner().invoke(main, ["providers", "check", name, *pairs, "--yes"])
         assert result.exit_code == 0, result.output
