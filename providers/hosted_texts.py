@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 _WITNESS = "a"
 #: For this many seconds after the witness was embedded, the model is taken to be the same.
 TRUSTED_FOR = 600
+#: Seconds of waiting that deserve a word.
+_NOTICEABLE = 5
 
 
 class HostedTexts:
@@ -41,6 +44,7 @@ class HostedTexts:
         self._witness_file = self._folder / "witness"
         self._witness: Tensor | None = None
         self._known: dict[str, Tensor] = {}
+        self._announced = False
 
     def errands(self, fresh: bool) -> list[Errand]:
         """If the witness shows another model, the next list has the texts that were stored."""
@@ -82,6 +86,7 @@ class HostedTexts:
         return cost
 
     def _embed(self, texts: list[str]) -> float | None:
+        self._announce()
         vectors, cost = self._ask(texts)
         assert self._witness is not None
         if texts[0] == _WITNESS and not _alike(vectors[0], self._witness):
@@ -95,6 +100,15 @@ class HostedTexts:
                 self._write(_digest(text), vector=vector, witness=self._witness)
                 self._known[text] = vector
         return cost
+
+    def _announce(self) -> None:
+        """No image moves meanwhile, so a fit would seem to be stuck."""
+        count, rate = len(self._texts) - len(self._known), self._service.info.rate
+        if not self._announced and rate and count / self._service.texts_at_once / rate > _NOTICEABLE:
+            logging.getLogger("blackbox_adapt").warning(
+                "Embedding %d texts before the first image. They are cached for later runs.", count
+            )
+        self._announced = True
 
     def _ask(self, texts: list[str]) -> tuple[Tensor, float | None]:
         vectors, cost = self._service.embed_texts(texts)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -97,6 +98,8 @@ class Requester:
         if _is_amount(cost):
             bill.meter.correct(charge, cost or 0)
         self.health.reached |= failure is None or failure.kind is not Kind.UNREACHABLE
+        if failure is None:
+            self.health.answered_at = time.monotonic()
         return failure
 
     def _count_request(self) -> None:
