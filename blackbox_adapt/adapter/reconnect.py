@@ -113,7 +113,8 @@ def match(provider: Provider, record: ProviderRecord) -> Provider:
     if info.kind != record.space.kind or {"model", "revision", "top_k", "function"}.intersection(changed):
         raise AdapterError(f"{fitted_to}, and this provider is another model. Use that one, or fit again.")
     if set(changed) - {"runtime"} or identity.keys() != record.identity.keys():
-        logging.getLogger("blackbox_adapt").warning(
-            "%s, not to this provider. It is only right if both serve the same model: evaluate it.", fitted_to
-        )
+        advice = "It is only right if both serve the same model: evaluate it."
+        if info.remote and record.reference.tells_images_apart(info.kind):
+            advice = "It goes on only if both give the same scores for its reference images."
+        logging.getLogger("blackbox_adapt").warning("%s, not to this provider. %s", fitted_to, advice)
     return provider

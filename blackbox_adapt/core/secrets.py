@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 #: `{env:NAME}` in an option stands for that environment variable.
 PLACEHOLDER = re.compile(r"\{env:([A-Z_][A-Z0-9_]*)\}")
@@ -50,7 +51,16 @@ def _any_spelling(secrets: tuple[str, ...]) -> re.Pattern[str]:
         forms += [char if char.isalnum() else rf"\\{{0,7}}{re.escape(char)}"]
         return f"(?:{'|'.join(forms)})"
 
-    return re.compile("|".join("".join(map(spellings, secret)) for secret in secrets), re.IGNORECASE)
+    # A short stand-in for a key, such as EMPTY, must not blank the ordinary word.
+    patterns = (
+        "".join(map(spellings, key)) if len(key) >= SHORTEST_KEY else _exactly(key) for key in secrets
+    )
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+def _exactly(secret: str) -> str:
+    forms = {secret, quote(secret, safe=""), json.dumps(secret)[1:-1]}
+    return f"(?-i:{'|'.join(map(re.escape, sorted(forms, key=len, reverse=True)))})"
 
 
 def names_a_credential(name: str) -> bool:

@@ -20,6 +20,8 @@ Digest: TypeAlias = dict[str, float]
 _DIGEST_LABELS = 32
 #: Replies to one image that are this close come from a provider without noise.
 STEADY = 0.1
+#: Noise can make one gap of this many usual ones, but a change needs them in every repeat of two images.
+_NOISE_FACTOR = 2
 
 
 class ModelChanged(ProviderError):
@@ -71,7 +73,9 @@ def noise_in(pairs: Iterable[tuple[Digest, Digest]], kind: ScoreKind) -> float:
 def agree(old: Iterable[Digest], new: Iterable[Digest], kind: ScoreKind, noise: float) -> bool:
     """Whether one model could have given one of the `old` and one of the `new` replies to the same image."""
     new = list(new)
-    return any(gap(one, other, kind, strict=not noise) <= 1 + 4 * noise for one in old for other in new)
+    return any(
+        gap(one, other, kind, strict=not noise) <= 1 + _NOISE_FACTOR * noise for one in old for other in new
+    )
 
 
 def is_bare(reply: Digest) -> bool:

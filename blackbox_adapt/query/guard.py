@@ -177,6 +177,12 @@ class Guard:
         if prober.spare() >= 2 * CARDS:
             self.reference = prober.calibrate(examples)
             self._noise = self.reference.noise
+        elif self._info.remote or self._info.may_cost:
+            log.warning(
+                "The cap leaves no room for the %d images that record how the provider's model answers, "
+                "so a change of model may go unnoticed.",
+                2 * CARDS,
+            )
         self._passed(full=True, measured=self.reference is not None)
 
     def _check(self, prober: Prober, count: int) -> None:

@@ -39,7 +39,7 @@ class Reference(BaseModel):
     #: The model version in the replies.
     version: str | None = None
     #: The side of the cards, and the different replies that each got. A card that proves nothing has none.
-    size: int = Field(default=0, ge=0, le=16384)
+    size: int = Field(default=0, ge=0, le=4096)
     replies: list[list[Digest]] = Field(default=[], max_length=CARDS)
     #: The usual gap between two replies to one image; see `drift.gap`.
     noise: float = Field(default=0.0, ge=0)

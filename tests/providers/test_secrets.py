@@ -50,6 +50,10 @@ def test_an_echoed_key_is_blanked_however_it_is_spelled(spelling):
     assert "bad key ***." in str(caught.value)
 
 
+def test_a_short_secret_is_blanked_and_the_same_word_in_another_case_is_not():
+    assert redact("EMPTY, a%2Fb: an empty body", ["EMPTY", "a/b"]) == "***, ***: an empty body"
+
+
 def test_a_key_in_a_good_reply_is_not_stored(tmp_path, private_cache):
     with UnrulyServer() as server:
         answer = server.answer

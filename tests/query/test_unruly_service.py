@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from blackbox_adapt import ProviderError, Reply, TransientError, fit, from_function, load_provider
-from blackbox_adapt.errors import CapReached, Outage, UsageError
+from blackbox_adapt.errors import CapReached, Outage, Unreachable, UsageError
 from blackbox_adapt.provider import Errand
 from blackbox_adapt.query import retry, throttle
 from blackbox_adapt.query.layer import DRIFT_CHECKS, QueryLayer
@@ -100,6 +100,14 @@ def test_an_outage_is_no_images_fault_and_costs_few_attempts():
         assert server.images - server.scored <= 3 * len(NEW[0])
         server.stuck, server.on_scored = None, lambda scored: None
         assert [each.label for each in adapter.predict(NEW[0])] == NEW[1]
+
+
+def test_a_restart_is_waited_out_at_no_cost():
+    refusing = failing(Unreachable("Connection refused"), lambda _: 10 < len(service.requests) <= 18)
+    service = Service(refusing, host="h", price=1, max_batch=1)
+    with service.layer(budget=20) as layer:
+        assert torch.equal(layer.ask(images(range(20))), vectors(range(20)))
+    assert (layer.meter.sent("learn"), layer.meter.cost) == (28, 20)
 
 
 def test_odd_replies_are_sent_again_and_never_stored():
