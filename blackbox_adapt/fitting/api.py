@@ -2,42 +2,36 @@
 
 from __future__ import annotations
 
-import json
-import shlex
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..adapter import Adapter
-from ..core.registry import as_provider, bind_texts
+from ..core.registry import as_provider
 from ..core.signatures import passes_keywords_to
-from ..data import Task, class_names, class_texts, find_images, load_task, load_unlabelled_task
+from ..data import class_texts
 from ..data.objects import is_path
 from ..encoders import EncoderSpec, load_encoder
 from ..encoders.cache import cached_features
 from ..errors import DataError, UsageError
 from ..methods import resolve_settings
 from ..methods.components import make_optimiser, prompt_class
-from ..provider import Provider, ProviderInfo
-from ..readouts.labels import MIN_SHOTS, Labels
-from ..readouts.probes import probe_texts
-from ..settings import Settings
+from ..provider import Provider
+from ..readouts.labels import Labels
 from .candidate import TrainingSet
+from .command import command_line
 from .copies import find_copies, shrink
 from .earlier_runs import as_begun
 from .identity import FitIdentity
+from .inputs import bind_classes, image_size, load_inputs, notes_on_shots
 from .job import Job, Status
 from .pipeline import build_stages, has_local_head
 from .plan import Caps, Plan, make_plan
 from .presets import notes_on_preset
 from .randomness import seeded
-from .stages.teach import Teach
+from .stages.teach import DEFAULT_TOLERANCE, Teach
 from .teaching.pool import Pool
-
-DEFAULT_TOLERANCE = 0.5
-_LARGEST_SIZE = 4096
 
 
 def plan_fit(
@@ -99,7 +93,9 @@ def plan_fit(
             "--unlabelled teaches the local head with the provider's replies, so it needs a provider, an "
             "encoder and a readout. Leave it out, or use the default method without --prompt-only."
         )
-    task = _load(data, test, unlabelled, labels, size=_size(provider, size), shots=shots, seed=seed)
+    task = load_inputs(
+        data, test, unlabelled, labels, size=image_size(provider, size), shots=shots, seed=seed
+    )
     train, notes = task.train, list(task.notes)
     texts = class_texts(train.classes, labels)
 
@@ -109,11 +105,11 @@ def plan_fit(
     labelled = Labels(
         train.targets, find_copies(shrink(train.pixels), train.targets, train.names), len(train.classes)
     )
-    notes += _notes_on(labelled, chosen)
+    notes += notes_on_shots(labelled, chosen)
 
     bound, bound_texts, stages, plan = provider, None, [], Plan()
     if provider is not None:
-        bound, bound_texts = _bind(provider, train.classes, texts, chosen)
+        bound, bound_texts = bind_classes(provider, train.classes, texts, chosen)
         teach = Teach(pool, tolerance / 100)
         stages = build_stages(
             chosen,
@@ -160,7 +156,7 @@ def plan_fit(
         identity=FitIdentity.of(
             train, texts, pool, provider, bound, chosen, local_model.spec, seed, tolerance
         ),
-        command=_command(bound, arguments),
+        command=command_line(bound, arguments),
         notes=notes,
         data_paths=[Path(given).expanduser() for given in (data, test, unlabelled) if is_path(given)],
     )
@@ -203,84 +199,3 @@ def require_cap(provider: Provider | None, options: Mapping[str, Any]) -> None:
         and options.get("max_cost") is None
     ):
         raise UsageError("This provider may cost money. Pass budget=IMAGES or max_cost=USD.")
-
-
-def _load(
-    data: Any, test: Any, unlabelled: Any, labels: Any, *, size: int, shots: int | None, seed: int
-) -> Task:
-    notes: list[str] = []
-    items = [] if unlabelled is None else find_images(unlabelled, notes)
-    if data is None:
-        if labels is None or not items:
-            raise UsageError("Give labelled images as --data, or else both --labels and --unlabelled.")
-        task = load_unlabelled_task(class_names(labels), items, test, size=size)
-        return replace(task, notes=task.notes + notes)
-    task = data if isinstance(data, Task) else load_task(data, test, size=size, shots=shots, seed=seed)
-    return replace(task, notes=task.notes + notes, unlabelled=task.unlabelled + items)
-
-
-def _size(provider: Provider | None, size: int | None) -> int:
-    info = provider.info if provider else ProviderInfo(identity={})
-    size = info.image_size if size is None else size
-    least, most = max(info.min_size, 8), min(info.max_size or _LARGEST_SIZE, _LARGEST_SIZE)
-    if not least <= size <= most:
-        raise UsageError(f"--size must be from {least} to {most} for this provider, not {size}.")
-    return size
-
-
-def _notes_on(labels: Labels, settings: Settings) -> list[str]:
-    notes, groups = [], int(labels.shots.sum())
-    if groups < len(labels):
-        notes.append(
-            f"Some training images are copies or near copies: the {len(labels):,} images form {groups:,} "
-            "groups. Each group counts as one image, and is left out as a whole for estimates."
-        )
-    if not len(labels):
-        notes.append(
-            "Without labelled images, the provider's own answer is taken as right. Nothing is estimated; use "
-            "--test to measure the adapter."
-        )
-    elif settings.guarded and not labels.can_cross_validate:
-        notes.append(
-            "With one image a class none can be left out, so there is no prompt and no estimate for the "
-            "adapter, and its confidences are rough."
-        )
-    elif settings.guarded and settings.prompt != "none" and not labels.enough:
-        notes.append(f"No prompt is tried: checking one takes {MIN_SHOTS} different images a class.")
-    return notes
-
-
-def _bind(
-    provider: Provider, classes: list[str], texts: list[str], settings: Settings
-) -> tuple[Provider, list[str] | None]:
-    """A provider that scores text, bound to the classes' `texts` and the probes, and all those texts."""
-    if not provider.scores_text:
-        return provider, None
-    # A local model gets probes even when they go unread, so that every method shares its cached passes.
-    wanted = settings.readout or settings.mapping == "linear" or not provider.info.remote
-    room = min(settings.probes, provider.max_texts - len(texts)) if wanted else 0
-    bound_texts = texts + [text for text in probe_texts(max(0, room)) if text not in texts]
-    bound = bind_texts(provider, bound_texts)
-    bound.check_classes(dict(zip(classes, texts, strict=True)))
-    return bound, bound_texts
-
-
-def _command(provider: Provider | None, arguments: dict[str, Any]) -> str | None:
-    """Secret options are not in a provider's spec, so they are not in this either."""
-    if provider is not None and provider.spec is None:
-        return None
-    spec = provider and provider.spec
-    words = ["bbadapt", "fit", "--provider", spec.name if spec else "none"]
-    for flag, pairs in (("-o", spec.options if spec else {}), ("--set", arguments.pop("settings") or {})):
-        for key, value in pairs.items():
-            words += [flag, f"{key}={value if isinstance(value, str) else json.dumps(value)}"]
-    for key in spec.withheld if spec else ():
-        words += ["-o", f"{key}=..."]
-    for key, value in arguments.items():
-        if key == "tolerance" and value == DEFAULT_TOLERANCE:
-            continue
-        if not isinstance(value, str | Path | int | float | None):
-            return None
-        if value is not None and value is not False:
-            words += [f"--{key.replace('_', '-')}"] + ([] if value is True else [str(value)])
-    return shlex.join(words)

@@ -16,6 +16,8 @@ from ..teaching.pool import Pool
 from ..teaching.student import study
 from .base import Allowance, Journal
 
+#: In points of accuracy.
+DEFAULT_TOLERANCE = 0.5
 #: The images in the first round. Each later one adds half as many as have been taught.
 _FIRST_ROUND = 64
 #: Teaching stops after this many rounds that each save less than this share of the calls.
