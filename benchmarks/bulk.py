@@ -2,7 +2,7 @@
 
 The encoder is pca and the provider is instant, so what is measured is the product's own work and Ray's.
 Memory is the proportional set size of the command and of every process that it starts, so that shared
-pages count once. Where the system does not report that, it is the resident set size.
+pages count once; outside Linux it is their resident size. It and CPU time are sampled twice a second.
 """
 
 import subprocess
@@ -29,22 +29,27 @@ _SAMPLE_SECONDS = 0.5
 def measure(*arguments: object) -> str:
     command = [sys.executable, "-m", "blackbox_adapt", "predict", *map(str, arguments)]
     started, peak = time.perf_counter(), 0
+    cpu_seconds: dict[int, float] = {}
     with psutil.Popen(command, stderr=subprocess.DEVNULL) as process:
-        while True:
-            peak = max(peak, _memory(process))
+        while process.is_running():
+            memory = 0
+            for each in _family(process):
+                with suppress(psutil.Error):
+                    cpu_seconds[each.pid] = sum(each.cpu_times()[:2])
+                    memory += each.memory_full_info().pss if psutil.LINUX else each.memory_info().rss
+            peak = max(peak, memory)
             with suppress(psutil.TimeoutExpired):
                 if process.wait(_SAMPLE_SECONDS):
                     raise click.ClickException(f"This failed: {' '.join(command)}")
-                return f"{time.perf_counter() - started:.1f} s, {peak / 1e6:,.0f} MB"
+    seconds = time.perf_counter() - started
+    return f"{seconds:.1f} s, {sum(cpu_seconds.values()):.0f} s of CPU, {peak / 1e6:,.0f} MB"
 
 
-def _memory(process: psutil.Process) -> int:
-    total = 0
-    with suppress(psutil.Error):
-        for each in [process, *process.children(recursive=True)]:
-            with suppress(psutil.Error):
-                total += each.memory_full_info().pss if psutil.LINUX else each.memory_info().rss
-    return total
+def _family(process: psutil.Process) -> list[psutil.Process]:
+    try:
+        return [process, *process.children(recursive=True)]
+    except psutil.Error:
+        return []
 
 
 def rows(folder: Path, counts: tuple[int, ...]) -> Iterator[list[str]]:

@@ -17,7 +17,7 @@ from ..core.class_names import comparable
 from ..core.registry import as_provider
 from ..corrections import Correction
 from ..data import LabelledImages, load_labelled
-from ..encoders import Encoder, load_encoder
+from ..encoders import Encoder
 from ..errors import AdapterError, UsageError
 from ..methods.components import make_prompt
 from ..prompts import PROMPTS, NoPrompt, Prompt, PromptShape
@@ -131,7 +131,7 @@ class Adapter:
             name.startswith("correction.") for name in tensors
         )
         with torch.random.fork_rng(devices=[]):
-            encoder = load_encoder(spec)
+            encoder = bundle.load_encoder(manifest.encoder)
             shape = PromptShape(manifest.size, classes, encoder.width)
             learned = manifest.prompt_kept and not only_corrects
             prompt = make_prompt(settings, shape) if learned else NoPrompt(settings, shape)

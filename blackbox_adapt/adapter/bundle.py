@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING
 
 from ..core.paths import write_atomically
 from ..core.pretrained import Checkpoint
-from ..encoders import EncoderSpec
+from ..encoders import Encoder, EncoderSpec, load_encoder
+from ..errors import UsageError
 from .files import ProviderRecord, damaged
 from .reconnect import HARMLESS
 
@@ -45,6 +46,18 @@ class Bundle:
     def encoder(self, spec: EncoderSpec) -> EncoderSpec:
         name, revision = self.copies.get(spec.revision, (spec.name, spec.revision))
         return replace(spec, name=name, revision=revision)
+
+    def load_encoder(self, spec: EncoderSpec) -> Encoder:
+        try:
+            return load_encoder(self.encoder(spec))
+        except UsageError as error:
+            if spec.revision in self.copies:
+                raise UsageError(
+                    f"The adapter's bundled encoder is damaged. Copy it again. {error}"
+                ) from error
+            raise UsageError(
+                f"{error} If this machine cannot get it, run `bbadapt bundle` on the adapter on one that can."
+            ) from error
 
     def provider(self, record: ProviderRecord) -> ProviderRecord:
         if not (runs_a_model(record) and (copy := self.copies.get(record.identity["revision"]))):

@@ -12,7 +12,8 @@ class Prediction:
     label: str | None
     confidence: float | None
     error: str | None = None
-    #: Of every class, in the adapter's order. Abstaining keeps them, and an error has none.
+    #: Of every class, in the adapter's order. They add up to less than 1 for an unfamiliar image.
+    #: Abstaining keeps them, and an error has none.
     probabilities: dict[str, float] = field(default_factory=dict, repr=False, compare=False)
     #: Whether the local head answered because the provider was down.
     fallback: bool = False

@@ -34,7 +34,7 @@ def test_a_bundle_predicts_the_same_once_the_models_cannot_be_had(tmp_path):
     Adapter.load(moved).save(tmp_path / "again", with_models=True)
     weights = moved / "bundled" / "encoder" / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-1] + b"?")
-    with pytest.raises(BbadaptError, match="has changed"):
+    with pytest.raises(BbadaptError, match="bundled encoder is damaged"):
         Adapter.load(moved)
     assert probabilities(Adapter.load(tmp_path / "again")) == expected
 
@@ -45,3 +45,6 @@ def test_the_models_of_an_earlier_adapter_in_the_folder_are_not_used(tmp_path):
     first.save(tmp_path / "out", with_models=True)
     second.save(tmp_path / "out")
     assert probabilities(Adapter.load(tmp_path / "out")) == probabilities(second)
+    (tmp_path / "second" / "model.safetensors").unlink()
+    with pytest.raises(BbadaptError, match="bbadapt bundle"):
+        Adapter.load(tmp_path / "out")
