@@ -51,7 +51,12 @@ def map_batches(
     said: set[str] = set()
     for _ in batches:
         with _waiting_for_ray():
-            result, warnings = pickle.loads(next(rows)["pickle"])
+            result, warnings, unseen = pickle.loads(next(rows)["pickle"])
+        if unseen and Path(unseen).exists():
+            raise UsageError(
+                f"A Ray worker cannot see {printable(unseen)}. Put the images on a disk that every machine "
+                "mounts at the same path."
+            )
         for warning in warnings:
             if warning not in said:
                 said.add(warning)
@@ -77,7 +82,7 @@ def _workers() -> tuple[int, dict[str, Any]]:
 @contextmanager
 def _waiting_for_ray() -> Iterator[None]:
     from ray.data.exceptions import ExecutionTimeoutError
-    from ray.exceptions import RayError
+    from ray.exceptions import RayError, RayTaskError
 
     reminder = threading.Timer(
         _SILENT_SECONDS,
@@ -88,8 +93,10 @@ def _waiting_for_ray() -> Iterator[None]:
     try:
         yield
     except (RayError, ExecutionTimeoutError) as error:
-        cause = printable(str(getattr(error, "cause", None) or error).strip().splitlines()[0])
-        raise BbadaptError(f"Ray failed: {cause} Every machine needs this version of bbadapt.") from error
+        cause = printable(str(error).strip().splitlines()[-1 if isinstance(error, RayTaskError) else 0])
+        raise BbadaptError(
+            f"Ray failed ({cause}). Check that every machine has this version of bbadapt and any plugin."
+        ) from error
     finally:
         reminder.cancel()
 
@@ -107,21 +114,17 @@ def _row(batch: Sequence[Item]) -> dict[str, bytes]:
 def _run(row: dict[str, bytes], work: Any) -> dict[str, bytes]:
     """In a worker, whose log nobody reads."""
     items, present = pickle.loads(row["pickle"])
+    unseen = present if present and not Path(present).exists() else None
     warnings: list[str] = []
     with (
         patch.dict(os.environ, BBADAPT_CACHE_DIR=_private_cache()),
         patch.object(log, "filters", [lambda record: warnings.append(record.getMessage())]),
     ):
         try:
-            if present and not Path(present).exists():
-                raise UsageError(
-                    f"It cannot see {printable(present)}. Put the images on a disk that every machine "
-                    "mounts at the same path."
-                )
             result = _unpickled(work)(items)
         except BbadaptError as error:
             result = BbadaptError(f"A Ray worker failed. {error}")
-    return {"pickle": pickle.dumps((result, warnings))}
+    return {"pickle": pickle.dumps((result, warnings, unseen))}
 
 
 @lru_cache(maxsize=1)

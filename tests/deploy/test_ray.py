@@ -14,13 +14,14 @@ from blackbox_adapt import BbadaptError, fit, load_provider
 from blackbox_adapt.data import Item
 from blackbox_adapt.data.listing import Deferred
 from blackbox_adapt.deploy import BulkJob
+from blackbox_adapt.deploy.ray_map import map_batches
 from blackbox_adapt.deploy.ray_session import confined, ray_session
 from tests.cli.test_commands import run
 from tests.deploy.conftest import PRICE
 from tests.servers import colour_images
 from tests.toys import write_folder
 
-ray = pytest.importorskip("ray")
+ray, fcntl = pytest.importorskip("ray"), pytest.importorskip("fcntl")
 pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="Ray's clusters are for Linux.")
 
 
@@ -94,6 +95,15 @@ def test_a_cluster_gives_a_local_runs_rows_under_one_cap_and_outlives_its_worker
     assert server.images <= 300 + 20
     BulkJob(paid, IMAGES, "alone.csv", top_k=2, fresh=True).run()
     assert Path("ray.csv").read_text() == Path("alone.csv").read_text()
+
+    with Path("photos/sea/sea-2.png").open("rb") as file:
+        # This path exists in no other process.
+        private = fcntl.fcntl(file, fcntl.F_DUPFD, 900)
+    with pytest.raises(BbadaptError, match="worker cannot see /proc/self"):
+        BulkJob(paid, f"/proc/self/fd/{private}").run(ray=cluster.address)
+    os.close(private)
+    with pytest.raises(BbadaptError, match=r"Ray failed .*No module named 'absent'"):
+        list(map_batches(lambda _: __import__("absent"), [[]], result_bytes=1000))
 
     # A free local model runs on the workers, each with a cache of its own.
     write_folder(tmp_path / "many", IMAGES, LABELS)
