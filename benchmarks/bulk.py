@@ -5,12 +5,12 @@ Memory is the proportional set size of the command and of every process that it 
 pages count once; outside Linux it is their resident size. It and CPU time are sampled twice a second.
 """
 
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import click
 import psutil
@@ -30,7 +30,7 @@ def measure(*arguments: object) -> str:
     command = [sys.executable, "-m", "blackbox_adapt", "predict", *map(str, arguments)]
     started, peak = time.perf_counter(), 0
     cpu_seconds: dict[int, float] = {}
-    with psutil.Popen(command, stderr=subprocess.DEVNULL) as process:
+    with TemporaryFile() as messages, psutil.Popen(command, stderr=messages) as process:
         while process.is_running():
             memory = 0
             for each in _family(process):
@@ -40,7 +40,8 @@ def measure(*arguments: object) -> str:
             peak = max(peak, memory)
             with suppress(psutil.TimeoutExpired):
                 if process.wait(_SAMPLE_SECONDS):
-                    raise click.ClickException(f"This failed: {' '.join(command)}")
+                    messages.seek(0)
+                    raise click.ClickException(messages.read().decode(errors="replace"))
     seconds = time.perf_counter() - started
     return f"{seconds:.1f} s, {sum(cpu_seconds.values()):.0f} s of CPU, {peak / 1e6:,.0f} MB"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
@@ -87,8 +87,10 @@ def command(
     if cap is not None and max_cost is None:
         # The amount that was agreed to just now is for the images that are left.
         cap += spent
+    reporting = _to_file(job, out, as_json) if out else _as_json(job) if as_json else _as_csv(job)
     try:
-        with _to_file(job, out, as_json) if out else _as_json(job) if as_json else _as_csv(job) as report:
+        # Ray announces a lost worker on stdout, where the rows may be going.
+        with reporting as report, redirect_stdout(sys.stderr):
             job.run(max_cost=cap, ray=ray, on_prediction=report)
     except KeyboardInterrupt:
         _say(f"Interrupted. The same command continues {out}." if out else "Interrupted.")
@@ -112,29 +114,32 @@ def _name_failure(prediction: Prediction) -> None:
 def _as_csv(job: BulkJob) -> Iterator[Report]:
     from ..deploy.rows import csv_line
 
+    stdout = sys.stdout
+
     def report(prediction: Prediction) -> None:
         _name_failure(prediction)
         if not prediction.error:
-            print(csv_line(job.layout.row(prediction).values()), end="", flush=True)
+            print(csv_line(job.layout.row(prediction).values()), end="", file=stdout, flush=True)
 
-    sys.stdout.write(csv_line(job.layout.columns))
+    stdout.write(csv_line(job.layout.columns))
     yield report
 
 
 @contextmanager
 def _as_json(job: BulkJob) -> Iterator[Report]:
     """Written as it comes, and closed even after a failure, so that what was paid for can be read."""
+    stdout = sys.stdout
 
     def report(prediction: Prediction) -> None:
         _name_failure(prediction)
         comma = "," if job.summary.answered + job.summary.failed > 1 else ""
-        sys.stdout.write(f"{comma}\n{json.dumps(job.layout.row(prediction) | {'error': prediction.error})}")
+        stdout.write(f"{comma}\n{json.dumps(job.layout.row(prediction) | {'error': prediction.error})}")
 
-    sys.stdout.write('{"predictions": [')
+    stdout.write('{"predictions": [')
     try:
         yield report
     finally:
-        sys.stdout.write(f"\n], {json.dumps(asdict(job.summary)).removeprefix('{')}\n")
+        stdout.write(f"\n], {json.dumps(asdict(job.summary)).removeprefix('{')}\n")
 
 
 @contextmanager

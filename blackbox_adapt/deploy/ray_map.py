@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from unittest.mock import patch
 
+from ..core.registry import describe_exception
 from ..core.wording import printable
 from ..data import Item
 from ..errors import BbadaptError, UsageError
@@ -24,6 +25,7 @@ log = logging.getLogger("blackbox_adapt")
 #: The batches that may wait for the reader, for each worker. Ray would fill half of its store.
 _BATCHES_AHEAD = 8
 _SILENT_SECONDS = 90
+_SAME_PACKAGES = "Check that every machine has the same versions of bbadapt and of any plugin."
 
 
 def map_batches(
@@ -82,7 +84,7 @@ def _workers() -> tuple[int, dict[str, Any]]:
 @contextmanager
 def _waiting_for_ray() -> Iterator[None]:
     from ray.data.exceptions import ExecutionTimeoutError
-    from ray.exceptions import RayError, RayTaskError
+    from ray.exceptions import RayError
 
     reminder = threading.Timer(
         _SILENT_SECONDS,
@@ -93,10 +95,8 @@ def _waiting_for_ray() -> Iterator[None]:
     try:
         yield
     except (RayError, ExecutionTimeoutError) as error:
-        cause = printable(str(error).strip().splitlines()[-1 if isinstance(error, RayTaskError) else 0])
-        raise BbadaptError(
-            f"Ray failed ({cause}). Check that every machine has this version of bbadapt and any plugin."
-        ) from error
+        cause = printable(str(error).strip().partition("\n")[0])
+        raise BbadaptError(f"Ray failed ({cause}). {_SAME_PACKAGES}") from error
     finally:
         reminder.cancel()
 
@@ -124,6 +124,10 @@ def _run(row: dict[str, bytes], work: Any) -> dict[str, bytes]:
             result = _unpickled(work)(items)
         except BbadaptError as error:
             result = BbadaptError(f"A Ray worker failed. {error}")
+        except Exception as error:
+            result = BbadaptError(
+                f"A Ray worker failed ({printable(describe_exception(error))}). {_SAME_PACKAGES}"
+            )
     return {"pickle": pickle.dumps((result, warnings, unseen))}
 
 

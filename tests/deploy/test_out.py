@@ -128,6 +128,11 @@ def test_a_file_that_was_edited_keeps_its_corrections(paid):
     assert [row["label"] for row in read("rows.csv")][-14:] == ["corrected"] * 13 + ["brick"]
 
 
+def test_only_rows_reach_stdout(paid, server):
+    server.on_image = print
+    assert len(predict("--yes").stdout.splitlines()) == 41
+
+
 def test_one_file_has_one_writer(paid):
     refused = []
     job = BulkJob(paid, "photos/sea", "rows.csv")

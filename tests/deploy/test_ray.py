@@ -102,7 +102,7 @@ def test_a_cluster_gives_a_local_runs_rows_under_one_cap_and_outlives_its_worker
     with pytest.raises(BbadaptError, match="worker cannot see /proc/self"):
         BulkJob(paid, f"/proc/self/fd/{private}").run(ray=cluster.address)
     os.close(private)
-    with pytest.raises(BbadaptError, match=r"Ray failed .*No module named 'absent'"):
+    with pytest.raises(BbadaptError, match=r"worker failed .*No module named 'absent'"):
         list(map_batches(lambda _: __import__("absent"), [[]], result_bytes=1000))
 
     # A free local model runs on the workers, each with a cache of its own.
