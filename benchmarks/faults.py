@@ -126,7 +126,7 @@ def generate(source: Path, out: Path, fault: str) -> Path:
         for path in paths:
             target = out / split / path.parent.name / f"{path.stem}.png"
             target.parent.mkdir(parents=True, exist_ok=True)
-            seed = zlib.crc32(f"{split}/{path.parent.name}/{path.name}".encode())
+            seed = zlib.crc32(path.name.encode())
             spoil(read(path), fault, seed, paths).save(target, compress_level=1)
     if (source / "labels.csv").exists():
         shutil.copyfile(source / "labels.csv", out / "labels.csv")

@@ -11,6 +11,7 @@ from benchmarks import (
     labels,
     memory,
     paper,
+    prompts,
     query_layer,
     rate_limit,
     rosenbrock,
@@ -170,3 +171,18 @@ def test_routing_and_unfamiliar_images(tmp_path, clip, monkeypatch):
     assert [row[0] for row in table(run(unfamiliar, f"{options} --sets cars,logos", tmp_path))][
         -1
     ] == "**mean**"
+
+
+def test_prompts(clip, data, tmp_path):
+    words = [
+        data.parent,
+        "eurosat:dark+sideways",
+        "--model",
+        clip,
+        "--encoder",
+        "pca",
+        "--out",
+        tmp_path / "out",
+    ]
+    rows = table(run(prompts, "--seeds 1 --run default --run always-steps", *words))
+    assert [row[1] for row in rows] == ["default", "always-steps"]

@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from blackbox_adapt import Adapter, ProviderError, fit
 from blackbox_adapt.export import export
 from blackbox_adapt.export.graphs import runner
+from blackbox_adapt.fitting.splits import hold_out
+from blackbox_adapt.readouts.labels import Labels
 from tests.toys import CLASSES, SIZE, as_tensor, colour_provider, noise
 
 SHAPES = F.interpolate(
@@ -141,3 +143,22 @@ def test_zooming_out_is_for_the_provider_alone(prompt_only, tmp_path):
     assert adapter.results["parts"]["prompt"]["test"] > adapter.results["zero_shot_accuracy"] + 0.2
     loaded, images = Adapter.load(tmp_path, colour_provider(far_sighted)), as_tensor(test[0])
     assert torch.equal(loaded.preprocessor()(images), adapter.preprocessor()(images))
+
+
+def test_a_correction_that_only_helps_the_images_that_chose_it_is_dropped():
+    def patterns(images):
+        grey = images.float().mean(3).flatten(1)
+        return F.normalize(grey - grey.mean(1, keepdim=True))
+
+    def memorising(images):
+        """Right about the choosing images once they are upside down, and random otherwise."""
+        likeness, row = (patterns(images.flip(1, 2)) @ patterns(as_tensor(train[0])).T).max(1)
+        turned.update(row[likeness > 0.98].tolist())
+        known = (likeness > 0.98) & torch.isin(row, splits.learn)
+        return noise(images) + 9 * known[:, None] * torch.eye(3)[targets[row]]
+
+    train, targets = photographs(16, 0, lambda image: image), torch.arange(3).repeat_interleave(16)
+    splits, turned = hold_out(Labels.distinct(targets, 3), 0), set()
+    results = fit(colour_provider(memorising), train, encoder="none", budget=900).results
+    assert turned >= set(splits.check.tolist()), "the search did follow the bait"
+    assert not results["prompt_kept"]

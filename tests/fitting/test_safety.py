@@ -5,10 +5,8 @@ import pytest
 import torch
 
 from blackbox_adapt import fit
-from blackbox_adapt.fitting.splits import hold_out
 from blackbox_adapt.prompts.captions import distinguishing_words, draw_captions
-from blackbox_adapt.readouts.labels import Labels
-from tests.toys import CLASSES, SIZE, as_tensor, colour_images, colour_logits, colour_provider, noise
+from tests.toys import CLASSES, SIZE, colour_images, colour_logits, colour_provider, noise
 
 TRAIN, TEST = colour_images(16), colour_images(60, seed=1)
 
@@ -16,22 +14,6 @@ TRAIN, TEST = colour_images(16), colour_images(60, seed=1)
 def fair_logits(images):
     """Sees past the red cast, so that it is as good as a classifier can be."""
     return colour_logits(images) - torch.tensor([0, 0, 4.0])
-
-
-def test_a_prompt_that_only_helps_the_images_that_trained_it_is_dropped():
-    originals, targets = as_tensor(TRAIN[0]).float(), torch.arange(3).repeat_interleave(16)
-    splits, turned_rows = hold_out(Labels.distinct(targets, 3), 0), set()
-
-    def memorising(images):
-        """Right about the learning images once they are upside down, and random otherwise."""
-        nearest, row = (images.float().flip(1, 2)[:, None] - originals).abs().mean((2, 3, 4)).min(1)
-        turned_rows.update(row[nearest < 1].tolist())
-        known = (nearest < 1) & torch.isin(row, splits.learn)
-        return noise(images) + 9 * known[:, None] * torch.eye(3)[targets[row]]
-
-    results = fit(colour_provider(memorising), TRAIN, encoder="none", budget=900).results
-    assert turned_rows >= set(splits.check.tolist()), "the search did follow the bait"
-    assert not results["prompt_kept"]
 
 
 def test_a_useless_provider_is_named_and_gets_little_of_the_budget():
