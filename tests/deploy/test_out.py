@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import pyarrow.parquet
@@ -73,7 +74,10 @@ def test_a_killed_command_keeps_its_rows_and_its_cap(paid, server):
 
 @pytest.mark.skipif(os.name == "nt", reason="It needs signals.")
 @pytest.mark.parametrize("file", FILES)
-def test_after_ctrl_c_every_paid_image_has_its_row(file, paid, server):
+def test_after_ctrl_c_every_paid_image_has_its_row(file, paid, server, request):
+    # A shell makes the commands that it starts in the background ignore Ctrl-C.
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT)))
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     main = threading.main_thread().ident
     once = iter([lambda: signal.pthread_kill(main, signal.SIGINT)])
     server.on_image = lambda count: count >= 31 and next(once, lambda: None)()
