@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from ..errors import UsageError
 from .labels import match_names
@@ -15,10 +15,11 @@ from .tables import Role, read_table
 _CLASS = Role("class", ("label classname name category",))
 _TEXT = Role("text", ("description prompt caption",))
 
+#: A `class,text` file or a mapping of class to text; or a file or list that has only the classes.
+Descriptions: TypeAlias = str | os.PathLike[str] | Mapping[Any, str] | Sequence[Any]
 
-def class_texts(
-    classes: Sequence[str], labels: str | os.PathLike[str] | Mapping[Any, str] | None = None
-) -> list[str]:
+
+def class_texts(classes: Sequence[str], labels: Descriptions | None = None) -> list[str]:
     """One text a class: from a `class,text` file or a mapping, or else built from the names."""
     problems: list[str] = []
     if labels is None:
@@ -38,7 +39,7 @@ def class_texts(
     return texts
 
 
-def class_names(labels: str | os.PathLike[str] | Mapping[Any, str]) -> list[str]:
+def class_names(labels: Descriptions) -> list[str]:
     """The classes that `labels` describes, for a fit that has no labelled image."""
     problems: list[str] = []
     rows, where = _read_rows(labels, problems)
@@ -52,12 +53,22 @@ def _read_rows(labels: object, problems: list[str]) -> tuple[list[tuple[str, str
     """(class, text) pairs, and what to call their source."""
     if isinstance(labels, Mapping):
         return [(str(name), str(text or "")) for name, text in labels.items()], "labels"
+    if isinstance(labels, list | tuple):
+        return _with_default_texts(labels), "labels"
     if not isinstance(labels, str | os.PathLike):
-        raise UsageError(f"labels is a CSV file or a mapping of class to text, not {type(labels).__name__}")
+        raise UsageError(
+            f"labels is a CSV file, a list of classes or a mapping to texts, not {type(labels).__name__}"
+        )
     table = read_table(Path(labels).expanduser(), [_CLASS, _TEXT])
     problems += table.problems
+    if len(table.headings) == 1:
+        return _with_default_texts(table.column(table.require(_CLASS))), str(table)
     cells = zip(*(table.column(table.require(role)) for role in (_CLASS, _TEXT)), strict=True)
     return [(str(name), str(text or "")) for name, text in cells], str(table)
+
+
+def _with_default_texts(names: Sequence[Any]) -> list[tuple[str, str]]:
+    return [(str(name), _default_text(clean(str(name)))) for name in names]
 
 
 def _look_up(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -40,7 +40,7 @@ def plan_fit(
     *,
     test: Any = None,
     unlabelled: Any = None,
-    labels: str | Path | Mapping[str, str] | None = None,
+    labels: str | Path | Mapping[str, str] | Sequence[str] | None = None,
     shots: int | None = None,
     method: str = "gated",
     preset: str | None = None,
@@ -59,7 +59,7 @@ def plan_fit(
     Keywords:
         test: Labelled images to score on, in any form that `data` takes.
         unlabelled: Images without labels that teach the local head, in any form that `predict` takes.
-        labels: The text that describes each class, as a `class,text` CSV file or a mapping.
+        labels: A text for each class, as a `class,text` CSV file or a mapping; or only their names.
         shots: The number of training images to draw for each class. By default all are used.
         method: "gated", "caption", "blackvip", "bar", "vp", or "none" for no prompt.
         preset: The data set whose published settings a paper's method takes, such as "eurosat".
