@@ -95,10 +95,15 @@ class Predictor:
                 self._connection.confirming(answers) if self._connection else chain.from_iterable(answers)
             )
 
-    def would_send(self, prepared: Prepared) -> int:
-        """How many of the images `finish` would pay for, apart from retries, checks and the audit."""
-        unsure = prepared.batch.pixels[self._unsure(prepared.features)]
-        return self._connection.layer.uncached(unsure) if self._connection else 0
+    def would_send(self, prepared: Prepared, *, audited: bool = False) -> int:
+        """How many of the images `finish` would pay for, apart from retries and checks of the model.
+
+        `audited` counts the sure images that a long run also sends.
+        """
+        pixels, sent = prepared.batch.pixels, self._unsure(prepared.features)
+        if audited and self._audit:
+            sent |= audit_sample(pixels)
+        return self._connection.layer.uncached(pixels[sent]) if self._connection else 0
 
     def evaluate(self, data: Any) -> dict[str, Any]:
         """Accuracy and the other measures on labelled images, and what this call sent."""

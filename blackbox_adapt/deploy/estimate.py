@@ -22,7 +22,7 @@ class Estimate:
     #: Those that have no row yet, and how many of them were looked at.
     images: int
     sampled: int
-    #: Those that the local head is unsure of and the cache does not hold.
+    #: Those that the local head is unsure of, or that the audit takes, and the cache does not hold.
     images_to_send: int
     #: None if the price is unknown.
     cost_usd: float | None
@@ -39,7 +39,7 @@ def estimate(predictor: Predictor, items: Sequence[Item], rate: float | None, sp
         items[row] for row in sorted(random.Random(0).sample(range(len(items)), min(SAMPLE, len(items))))
     ]
     with closing(predictor.preparer.stream(sample)) as batches:
-        share = sum(map(predictor.would_send, batches)) / len(sample)
+        share = sum(predictor.would_send(each, audited=len(items) > SAMPLE) for each in batches) / len(sample)
     expected = round(share * len(items))
     rate = rate or info.rate
     seconds = expected / rate if rate else None

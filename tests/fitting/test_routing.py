@@ -5,6 +5,8 @@ import pytest
 import torch
 
 from blackbox_adapt import Adapter, BbadaptError, fit
+from blackbox_adapt.data import find_images
+from blackbox_adapt.deploy.estimate import estimate
 from blackbox_adapt.fitting.teaching.thresholds import Evidence, choose_threshold
 from tests.toys import SIZE, colour_images, colour_provider, marked_images, marked_logits, noise
 
@@ -117,6 +119,8 @@ def test_a_long_run_audits_sure_images_without_changing_their_answers(fitted, ca
     ]
     adapter.predict(kept[:90])
     assert not provider.sent
+    with adapter.predictor() as predictor:
+        assert 0 < estimate(predictor, find_images(kept, []), None, 0).images_to_send < 0.03 * len(kept)
     honest = adapter.predict(kept)
     assert 4 < sum(provider.sent) < 40
     assert "disagrees" not in caplog.text
