@@ -14,7 +14,7 @@ import safetensors.torch
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from torch import Tensor
 
-from ..core.paths import require_adapter, write_atomically
+from ..core.paths import require_adapter, staging, write_atomically
 from ..core.scores import ScoreSpace
 from ..data import Decoding
 from ..encoders import EncoderSpec
@@ -80,9 +80,17 @@ def write_adapter(
     writer = csv.DictWriter(curve, _HISTORY_COLUMNS)
     writer.writeheader()
     writer.writerows(history)
-    write_atomically(folder / "history.csv", curve.getvalue().encode())
-    write_atomically(folder / "weights.safetensors", weights)
-    write_atomically(folder / "adapter.json", json.dumps(manifest.model_dump(), indent=1).encode())
+    files = {
+        "history.csv": curve.getvalue().encode(),
+        "weights.safetensors": weights,
+        "adapter.json": json.dumps(manifest.model_dump(), indent=1).encode(),
+    }
+    # All are on disk before any takes its place, so a full disk leaves an earlier adapter whole.
+    with staging(folder) as staged:
+        for name, content in files.items():
+            write_atomically(staged / name, content)
+        for name in files:
+            (staged / name).replace(folder / name)
 
 
 def read_adapter(folder: Path) -> tuple[Manifest, dict[str, Tensor], list[dict[str, Any]]]:

@@ -98,7 +98,8 @@ def command(
 def _describe(job: Job, out: Path, resumes: bool, fresh: bool) -> str:
     from .display import describe_plan
 
-    lines = [f"Training on {job.task.train.describe()}."]
+    train = job.task.train
+    lines = [f"Training on {train.describe() if train else f'the names of {len(train.classes):,} classes'}."]
     if job.pool:
         lines.append(f"Up to {len(job.pool):,} unlabelled images may teach the local head.")
     lines.append(describe_plan(job.plan) if job.provider else "Plan: no images to send.")

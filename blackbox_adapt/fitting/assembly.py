@@ -74,12 +74,18 @@ def summarise(
     )
     if results.share_sent and candidate.student and candidate.student.trade_off:
         _add_route(results, candidate.student.trade_off, tolerance)
-    if candidate.scored and not results.share_sent:
-        # Only a fit with a provider looks for a correction, or is taught.
-        same = not (candidate.training.correction or (candidate.student and candidate.student.taught))
+    if results.route and not results.route.send_below:
+        results.notes.append(
+            "Having learned from the provider's replies, the local head is expected to stay within "
+            f"--tolerance {tolerance:g} of sending every image. So predictions send none, unless you pass "
+            "--send all."
+        )
+    elif candidate.scored and not results.route and not results.share_sent:
+        # Only a fit with a provider looks for a correction.
         results.notes.append(
             "The provider adds too little to the local head to pay for, so predictions send no image."
-            + " --provider none does about as well without sending any to learn." * same
+            + " --provider none does about as well without sending any to learn."
+            * (not candidate.training.correction)
         )
     return results
 

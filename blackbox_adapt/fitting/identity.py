@@ -46,7 +46,7 @@ class FitIdentity:
             data[train.classes[target]]["images"].append(image)
         current = {
             "data": data,
-            "unlabelled images": _pool_digest(pool) if pool else None,
+            "unlabelled images": _describe_pool(pool) if pool else None,
             "provider": _provider_digest(provider),
             "settings": values | {"seed": seed, "encoder": asdict(encoder), "tolerance": tolerance},
         }
@@ -70,10 +70,12 @@ def only_adds(earlier: dict[str, Any], later: dict[str, Any]) -> bool:
     """Whether `later` differs from `earlier` only by more images or classes, or by other unlabelled ones."""
     if earlier == later or any(earlier.get(key) != later[key] for key in ("provider", "settings")):
         return False
-    old, new = earlier["data"], later["data"]
+    old, new, pool = earlier["data"], later["data"], earlier["unlabelled images"]
+    labelled = {image for each in new.values() for image in each["images"]}
     return (
         isinstance(old, dict)
-        and bool(later["unlabelled images"] or not earlier["unlabelled images"])
+        # Unlabelled images that are gone without having been labelled were probably forgotten.
+        and bool(later["unlabelled images"] or not pool or labelled.intersection(pool["sample"]))
         and all(
             name in new and each["text"] == new[name]["text"] and {*each["images"]} <= {*new[name]["images"]}
             for name, each in old.items()
@@ -95,9 +97,10 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=list).encode()).hexdigest()[:32]
 
 
-def _pool_digest(pool: Pool) -> str:
-    """The names, and a sample of the pixels: reading every file would take too long."""
-    return digest([sorted(item.name for item in pool.items), list(map(image_digest, pool.examples))])
+def _describe_pool(pool: Pool) -> dict[str, Any]:
+    """The files' names, wherever they lie, and a sample of the pixels: reading all would take too long."""
+    names = sorted(Path(item.name).name for item in pool.items)
+    return {"names": digest(names), "sample": list(map(image_digest, pool.examples))}
 
 
 def _provider_digest(provider: Provider | None) -> str:

@@ -134,11 +134,9 @@ class Job:
         """For a fit that `resumes`: the saved adapter, if this fit would only repeat the one that made it."""
         folder = self._folder(out)
         finished, provider = folder.finished, self.provider
-        if (
-            not finished
-            or self.plan.budget > finished["budget"]
-            or not (folder.out / "adapter.json").exists()
-        ):
+        if not finished or not (folder.out / "adapter.json").exists():
+            return None
+        if self.plan.budget > finished["budget"] and self._gains_from_higher_cap(folder.out):
             return None
         # Only a replay can tell whether a provider without an identity is still the same.
         if self.test_digest in (None, finished["test"]) and (not provider or provider.info.identity):
@@ -151,6 +149,11 @@ class Job:
                 "Give at least that cap, or use another --out."
             )
         return None
+
+    def _gains_from_higher_cap(self, out: Path) -> bool:
+        """A fit that only makes passes, and had images to spare, would do the same again."""
+        saved = None if self.plan.training else self._saved_adapter(out)
+        return not (saved and saved.results["images_saved"])
 
     def _saved_adapter(self, out: Path) -> Adapter | None:
         """None if it is damaged, or names code or a model that this fit does not. The fit replaces it."""

@@ -28,6 +28,8 @@ class Cost:
     #: Further images: the fewest that are of any use, and as many as a default budget gives it.
     least: int = 0
     wanted: int = 0
+    #: The most that it could use under any cap, if there is such a limit.
+    most: int | None = None
     #: Whether a cap that cannot pay for it leaves it out, and does not end the fit.
     optional: bool = False
 
@@ -96,13 +98,13 @@ def make_plan(
         )
 
     cap = cap if room is None else min(cap, room - scoring)
-    flexible = any(cost.wanted for cost in funded)
+    limits = [cost.most for cost in funded if cost.wanted]
+    flexible = bool(limits)
     final_reserve = min(images // 3 + 8, cap - least) if passes > 1 and info.remote else 0
     reserve = min(final_reserve + _reserve(info, cap if flexible else images), cap - least)
     training = cap - passes * images - reserve if flexible else least_training
-    if not training and info.remote:
-        # Enough for every image to fail once.
-        reserve = min(cap - least, images + _reserve(info, 0))
+    if None not in limits and (needed := least + sum(filter(None, limits))) <= passes * images + training:
+        training, reserve = needed - passes * images, min(cap - needed, _reserve_for_all(info, needed))
     budget = passes * images + training + reserve
     shares = _share_out(training, funded)
     rate = caps.rate or info.rate
@@ -129,6 +131,13 @@ def _share_out(images: int, costs: Sequence[Cost]) -> dict[Cost, int]:
         extra = min(spare // (others + 1), max(0, cost.wanted - cost.least)) if others else spare
         shares[cost], spare = cost.least + extra, spare - extra
     return shares
+
+
+def _reserve_for_all(info: ProviderInfo, images: int) -> int:
+    """Where the need is known: enough for every remote image to fail once, or a local batch to be lost."""
+    if info.remote:
+        return images + _reserve(info, 0)
+    return _reserve(info, images) + min(images, info.max_batch)
 
 
 def _reserve(info: ProviderInfo, images: int) -> int:

@@ -20,6 +20,8 @@ from .identity import FitIdentity, fingerprint, format_1_data_digest, only_adds
 
 FORMAT_VERSION = 2
 SPENDING = RUN_RECORD.with_name("spending.json")
+#: Remembers whether a finished fit has already bought what it wanted of the same unlabelled images.
+POOL_TAUGHT = "pool taught"
 _OUTPUTS = ("adapter.json", "weights.safetensors", "history.csv", "report.html")
 
 
@@ -157,12 +159,16 @@ class RunFolder:
 
     def _begin_refit(self) -> None:
         """Start a new count of spending, and keep the earlier one beside it."""
-        record, stale = self._read_record(), [self._checkpoint, self._memory]
-        # A provider that scores text gives other replies for other classes.
-        if record["identity"]["data"].keys() != self._identity.current["data"].keys():
-            stale.append(self._reference)
-        for path in stale:
-            path.unlink(missing_ok=True)
+        record = self._read_record()
+        old, new = record["identity"], self._identity.current
+        taught = bool(record["finished"]) or self.remember(POOL_TAUGHT, bool)
+        self._checkpoint.unlink(missing_ok=True)
+        self._memory.unlink(missing_ok=True)
+        if old["data"].keys() != new["data"].keys():
+            # A provider that scores text gives other replies for other classes.
+            self._reference.unlink(missing_ok=True)
+        elif old["unlabelled images"] == new["unlabelled images"]:
+            self.remember(POOL_TAUGHT, lambda: taught)
         if record["finished"] and self.spending.exists():
             number = len(list(self._folder.glob("spending-*.json"))) + 1
             self.spending.rename(self._folder / f"spending-{number}.json")

@@ -15,6 +15,7 @@ from ..adapter.preparer import Preparer
 from ..adapter.results import FitResults
 from ..adapter.routing import Route
 from ..core.metrics import accuracy, evaluation
+from ..core.wording import percent
 from ..corrections import Correction
 from ..data import LabelledImages
 from ..data.listing import some
@@ -24,6 +25,9 @@ from ..prompts import NoPrompt, PromptShape
 from ..query.layer import QueryLayer
 from .assembly import CURVE_POINTS
 from .candidate import Candidate
+
+#: Far more than test images from the training images' source would have.
+_MANY_UNFAMILIAR = 0.25
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,11 @@ def score_test(
             scored = _routed(scored, whole.probabilities(seen.features), manifest.route, results)
         results.test = evaluation(scored.probabilities, scored.images.targets, test.classes)
         results.parts["adapter"].test = results.test.accuracy
+        if (unfamiliar := float((scored.probabilities.sum(1) < 0.5).float().mean())) > _MANY_UNFAMILIAR:
+            results.notes.append(
+                f"Of the test images, {percent(unfamiliar)} look unlike the training images, so their "
+                "confidences are low even where the label is right. Add images like them to --data."
+            )
         for name, part in candidate.parts.items():
             if name != "adapter":
                 _, seen = observe(part.prompted, part.space is not None)

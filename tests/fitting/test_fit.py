@@ -305,7 +305,7 @@ def test_an_adapter_pins_its_model_and_encoder(tmp_path):
     assert len(Adapter.load(tmp_path / "out").predict(TEST[0][:2])) == 2
     save_clip(tmp_path / "clip", num_hidden_layers=1)
     with pytest.raises(BbadaptError, match="has changed"):
-        Adapter.load(tmp_path / "out").predict(TEST[0][:2])
+        Adapter.load(tmp_path / "out").predict(TEST[0][:2], send="all")
     save_vit(tmp_path / "vit", num_hidden_layers=1)
     with pytest.raises(BbadaptError, match="has changed"):
         Adapter.load(tmp_path / "out")

@@ -9,7 +9,7 @@ import pytest
 import torch
 from click.testing import CliRunner
 
-from blackbox_adapt import Adapter, BbadaptError, ProviderError, fit
+from blackbox_adapt import Adapter, BbadaptError, ProviderError, fit, plan_fit
 from blackbox_adapt.cli import main
 from tests.toys import CLASSES, SIZE, colour_images, colour_logits, colour_provider, noise, write_folder
 
@@ -82,6 +82,25 @@ def test_test_images_and_unreadable_files_in_the_pool_teach_nothing(tmp_path):
     notes = fit(colour_provider(expert), TRAIN, test=TEST, unlabelled=pool, **OPTIONS).results["notes"]
     assert any("taught with 10 unlabelled images" in note for note in notes)
     assert any("broken.png" in note for note in notes)
+
+
+def test_a_few_new_images_among_many_training_images_are_found():
+    job = plan_fit(colour_provider(expert), TRAIN, unlabelled=TRAIN[0] * 25 + POOL[:1], **OPTIONS)
+    assert len(job.pool.examples) == 1
+
+
+def test_the_plan_asks_for_no_more_teaching_than_there_are_unlabelled_images():
+    plan = plan_fit(colour_provider(expert), TRAIN, unlabelled=POOL[:20], **OPTIONS).plan
+    assert plan.training == 20
+    assert plan.budget < 2.5 * (36 + 20)
+
+
+def test_a_wide_tolerance_is_not_blamed_on_the_provider():
+    results = fit(colour_provider(expert), TRAIN, tolerance=100, **OPTIONS).results
+    assert results["share_sent"] == 0
+    (note,) = results["notes"]
+    assert "--tolerance 100" in note
+    assert "--provider none" not in note
 
 
 def test_an_interrupted_lesson_ends_in_the_same_adapter(tmp_path):
@@ -183,3 +202,17 @@ def test_a_dry_run_counts_the_cache_and_advises_the_free_path(tmp_path):
     said = CliRunner().invoke(main, [*command, "--out", str(tmp_path / "second"), "--dry-run"]).output
     assert "replies to 24 of those images, which takes $0.24 off" in said
     assert "--provider none fits without one" in said
+
+
+def test_a_fit_says_when_its_test_images_are_unlike_its_training_images():
+    for test, expected in ((colour_images(10, seed=4), False), (varied(10, 4), True)):
+        notes = fit(None, colour_images(20), test=test, encoder="pca").results["notes"]
+        assert any("look unlike the training images" in note for note in notes) == expected
+
+
+def test_class_names_need_no_texts(tmp_path):
+    (file := tmp_path / "classes.csv").write_text("\n".join(["class", *CLASSES]))
+    for labels in (file, CLASSES):
+        job = plan_fit(colour_provider(expert), labels=labels, unlabelled=POOL[:8], encoder="pca")
+        assert job.task.train.classes == CLASSES
+        assert job.identity.current["data"]["red"]["text"] == "a photo of a red."

@@ -11,6 +11,7 @@ from ...errors import CapReached
 from ...readouts.labels import Labels, rank_in_class
 from ..candidate import Candidate, Student
 from ..plan import DEFAULT_TRAINING, Cost
+from ..run_folder import POOL_TAUGHT
 from ..teaching.lessons import MOST_TAUGHT, Lessons
 from ..teaching.pool import Pool
 from ..teaching.student import study
@@ -35,13 +36,16 @@ class Teach:
     tolerance: float
 
     def cost(self, labels: Labels) -> Cost:
-        return Cost("teaching", wanted=min(len(self.pool), DEFAULT_TRAINING))
+        most = min(len(self.pool), MOST_TAUGHT)
+        return Cost("teaching", wanted=min(most, DEFAULT_TRAINING), most=most)
 
     def run(self, candidate: Candidate, allowance: Allowance, journal: Journal) -> Candidate:
         lessons = Lessons(self.pool, candidate, allowance, journal)
-        student, bought, stale = study(candidate, lessons, self.tolerance), 0, 0
+        student, stale = study(candidate, lessons, self.tolerance), 0
+        # Going on from where the earlier fit stopped would pay for images that are not new.
+        settled = lessons.free and journal.remember(POOL_TAUGHT, bool)
         lowest = _share_sent(student)
-        while lowest > _LEAST_SAVING and stale < _PATIENCE:
+        while not settled and lowest > _LEAST_SAVING and stale < _PATIENCE:
             count = min(max(_FIRST_ROUND, len(lessons.taught) // 2), allowance.left)
             rows = _most_instructive(lessons, student)[: min(count, MOST_TAUGHT - len(lessons.taught))]
             if count <= 0 or not len(rows):
@@ -50,13 +54,13 @@ class Teach:
                 lessons.buy(rows)
             except CapReached:
                 stale = _PATIENCE
-            student, bought = study(candidate, lessons, self.tolerance), len(lessons.taught) - lessons.free
+            student = study(candidate, lessons, self.tolerance)
             stale += 1 if _share_sent(student) > lowest - _LEAST_SAVING else -stale
             lowest = min(lowest, _share_sent(student))
         if len(lessons.taught):
-            free = f", and {lessons.free:,} whose replies were in the cache" if lessons.free else ""
+            free = f", of which {lessons.free:,} had been answered already" if lessons.free else ""
             candidate = candidate.noting(
-                f"The local head was taught with {counted(bought, 'unlabelled image')}{free}."
+                f"The local head was taught with {counted(len(lessons.taught), 'unlabelled image')}{free}."
             )
         if lessons.problems:
             candidate = candidate.noting(

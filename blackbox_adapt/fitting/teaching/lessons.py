@@ -13,12 +13,12 @@ from ...query.layer import Answers
 from ..candidate import Candidate
 from ..copies import shrink
 from ..stages.base import Allowance, Journal
-from .pool import Pool
+from .pool import LEAST_SAMPLE, Pool
 
 #: The head's regressions take time as the cube of this.
 MOST_TAUGHT = 3000
 #: The random sample to choose from: twice what can be bought, within these bounds.
-_SAMPLE_RANGE = (1000, 5000)
+_SAMPLE_RANGE = (LEAST_SAMPLE, 5000)
 #: The most files to open in search of replies that are paid for already.
 _MOST_SEARCHED = 30_000
 

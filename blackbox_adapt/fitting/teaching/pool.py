@@ -15,6 +15,8 @@ from ...data.loading import digest
 from ..randomness import generator
 
 _BATCH, _EXAMPLES = 256, 128
+#: Teaching looks at this many of the images under any budget.
+LEAST_SAMPLE = 1000
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,11 @@ class Pool:
     @cached_property
     def examples(self) -> Tensor:
         """The pixels of the first few readable images."""
-        batches = [pixels for _, pixels in self.read(range(min(len(self), _EXAMPLES)))]
-        return batches[0] if batches else torch.zeros(0, self.size, self.size, 3, dtype=torch.uint8)
+        for start in range(0, min(len(self), LEAST_SAMPLE), _EXAMPLES):
+            positions = range(start, min(len(self), LEAST_SAMPLE, start + _EXAMPLES))
+            if batches := [pixels for _, pixels in self.read(positions)]:
+                return batches[0]
+        return torch.zeros(0, self.size, self.size, 3, dtype=torch.uint8)
 
     def read(
         self, positions: Sequence[int], on_error: Callable[[str], object] = lambda problem: None
