@@ -31,8 +31,8 @@ def test_unlabelled_images_may_be_labelled_but_not_forgotten(tmp_path):
 
 
 def test_a_higher_cap_does_not_repeat_a_fit_that_had_images_to_spare(tmp_path):
-    provider = colour_provider(expert, name="expert")
-    fit(provider, TRAIN, out=tmp_path, **OPTIONS | {"budget": 50})
+    provider = colour_provider(expert, name="expert", price=0.001)
+    fit(provider, TRAIN, out=tmp_path, **OPTIONS | {"budget": 48})
     provider.sent.clear()
     fit(provider, TRAIN, out=tmp_path, **OPTIONS)
     assert not provider.sent

@@ -85,7 +85,7 @@ def test_test_images_and_unreadable_files_in_the_pool_teach_nothing(tmp_path):
 
 
 def test_a_few_new_images_among_many_training_images_are_found():
-    job = plan_fit(colour_provider(expert), TRAIN, unlabelled=TRAIN[0] * 25 + POOL[:1], **OPTIONS)
+    job = plan_fit(colour_provider(expert), TRAIN, unlabelled=POOL[:1] + TRAIN[0] * 25, **OPTIONS)
     assert len(job.pool.examples) == 1
 
 
