@@ -50,7 +50,8 @@ def contenders(
         values = alike | own[""] | own[name]
         if resolve_settings(method, published, values).prompt in _PROMPTS_WITHOUT_ENCODER and not readout:
             values["encoder"] = "none"
-        options[name] = {"method": method, "preset": published, "settings": values}
+        # Methods are compared at their best, so no accuracy is given up for fewer calls in prediction.
+        options[name] = {"method": method, "preset": published, "settings": values, "tolerance": 0}
     return options
 
 

@@ -10,6 +10,7 @@ import torch
 from diskcache import Cache
 from torch import Tensor
 
+from ..core.bytes_only import BytesOnly
 from ..core.paths import cache_dir
 from ..core.pretrained import best_device, half_precision
 from .base import Encoder
@@ -33,8 +34,10 @@ def cached_features(encoder: Encoder, pixels: Tensor, *, exact: bool = False) ->
 
 
 def _through_cache(encoder: Encoder, pixels: Tensor, exact: bool) -> Tensor:
-    keys = feature_keys(encoder, pixels, exact=exact)
-    with open_features() as cache:
+    device = best_device()
+    how = repr((astuple(encoder.spec), exact, device, half_precision(device), pixels.shape[1:])).encode()
+    keys = [hashlib.sha256(how + image.tobytes()).digest() for image in pixels.numpy()]
+    with Cache(_folder(), disk=BytesOnly, size_limit=_MOST_BYTES) as cache:
         rows = [cache.get(key) for key in keys]
         missing = [position for position, row in enumerate(rows) if row is None]
         computed = encoder.extract(pixels[missing], exact=exact)
@@ -42,16 +45,6 @@ def _through_cache(encoder: Encoder, pixels: Tensor, exact: bool) -> Tensor:
             for position, features in zip(missing, computed, strict=True):
                 cache[keys[position]] = rows[position] = features.numpy().tobytes()
     return torch.frombuffer(bytearray().join(rows), dtype=torch.float32).view(len(pixels), -1)
-
-
-def feature_keys(encoder: Encoder, pixels: Tensor, *, exact: bool) -> list[bytes]:
-    device = best_device()
-    how = repr((astuple(encoder.spec), exact, device, half_precision(device), pixels.shape[1:])).encode()
-    return [hashlib.sha256(how + image.tobytes()).digest() for image in pixels.numpy()]
-
-
-def open_features() -> Cache:
-    return Cache(_folder(), size_limit=_MOST_BYTES)
 
 
 def _folder() -> Path:

@@ -9,11 +9,11 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import diskcache
 from filelock import FileLock
 
+from ..core.bytes_only import BytesOnly
 from ..core.paths import cache_dir
 from ..errors import BbadaptError
 
@@ -60,26 +60,6 @@ def explained(folder: Path) -> Iterator[None]:
         ) from error
 
 
-class _BytesOnly(diskcache.Disk):
-    """Keeps values in the database, and reads pickled or file-backed rows as misses (CVE-2025-69872)."""
-
-    def store(self, value: bytes, read: bool, key: Any = None) -> tuple[int, int, None, bytes]:
-        return 0, diskcache.core.MODE_RAW, None, value
-
-    def fetch(self, mode: int, filename: str | None, value: Any, read: bool) -> bytes:
-        if mode != diskcache.core.MODE_RAW or not isinstance(value, bytes):
-            raise OSError("not a stored reply")
-        return value
-
-    def get(self, key: Any, raw: bool) -> Any:
-        if not raw:
-            raise OSError("not a stored key")
-        return key
-
-    def remove(self, file_path: str) -> None:
-        """No row owns a file, so a row that names one must not get it deleted."""
-
-
 class DiskStore:
     """Shared by threads and processes. Nothing is ever evicted."""
 
@@ -92,7 +72,7 @@ class DiskStore:
             with FileLock(self.folder / "open.lock"):
                 self._cache = diskcache.Cache(
                     str(self.folder),
-                    disk=_BytesOnly,
+                    disk=BytesOnly,
                     eviction_policy="none",
                     cull_limit=0,
                     sqlite_auto_vacuum=0,

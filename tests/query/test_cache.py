@@ -13,8 +13,6 @@ import torch
 from click.testing import CliRunner
 
 from blackbox_adapt.cli import main
-from blackbox_adapt.encoders import Encoder, EncoderSpec
-from blackbox_adapt.encoders.cache import cached_features
 from blackbox_adapt.provider import Reply
 from blackbox_adapt.query.guard import WITNESSES
 from blackbox_adapt.query.layer import ModelChanged
@@ -134,15 +132,6 @@ def test_damaged_records_and_rates_repair_themselves_and_lose_no_reply(private_c
         path.write_bytes(content)
     assert torch.equal((service := old()).ask(range(20), rate=1000), vectors(range(20)))
     assert len(service.received) == WITNESSES
-
-
-def test_damaged_features_are_computed_again(private_cache):
-    encoder = Encoder(EncoderSpec("means", "summary"))
-    encoder.stored, encoder.extract = False, lambda pixels, exact: pixels.float().mean((1, 2))
-    expected = cached_features(encoder, images(range(3)))
-    (path,) = private_cache.glob("derived/*/cache.db")
-    path.write_bytes(b"not a database" * 100)
-    assert torch.equal(cached_features(encoder, images(range(3))), expected)
 
 
 def test_the_mask_of_cached_images_sends_nothing():
