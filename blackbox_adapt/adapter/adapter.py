@@ -83,7 +83,7 @@ class Adapter:
         if send == "unsure" and not route:
             raise UsageError(
                 "This adapter has no route, so it must send every image. A route takes the default method "
-                "and encoder, and two labelled images a class or some unlabelled ones."
+                "and encoder, and three labelled images a class or some unlabelled ones."
             )
         return send == "all" or (send != "none" and (not route or route.send_below > 0))
 

@@ -63,6 +63,12 @@ def test_a_provider_that_adds_nothing_is_scored_and_then_never_asked():
     assert (provider.sent, adapter.results["share_sent"]) == ([], 0)
 
 
+def test_two_shots_are_too_few_to_choose_a_route_by():
+    adapter = fit(colour_provider(marked_logits), TRAIN, shots=2, **OPTIONS)
+    assert (adapter.results["share_sent"], adapter.results["route"]) == (1, None)
+    assert adapter.evaluate(TEST, send="none")["accuracy"] > 0.6
+
+
 @pytest.mark.parametrize("options", [{"method": "vp"}, {"prompt_only": True, "encoder": "pca"}], ids=str)
 def test_an_adapter_without_a_readout_sends_everything(options):
     adapter = fit(colour_provider(), colour_images(4), budget=200, **options)

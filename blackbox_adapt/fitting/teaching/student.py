@@ -50,8 +50,8 @@ def study(candidate: Candidate, lessons: Lessons, tolerance: float) -> Student |
     if not readout.score_weight.any():
         return Student(head.readout, familiarity)
     checked = scored.chosen.cross_validated
-    # Without left-out answers from the readout, the labelled images say nothing about what sending gains.
-    known = training.labels.checkable & (checked is not None)
+    # Confidences that were calibrated on one or two shots are too rough to say what sending gains.
+    known = training.labels.checkable & training.labels.enough
     rows = torch.cat([known, torch.ones(len(taught), dtype=torch.bool)])
     if head.cross_validated is None or not rows.any():
         return Student(head.readout, familiarity, len(taught))
