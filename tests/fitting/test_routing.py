@@ -114,6 +114,17 @@ def test_the_expected_loss_holds_for_calibrated_models():
     assert 0.003 < np.mean(losses) < 0.012
 
 
+@pytest.mark.parametrize("counts", [(4, 4), (200, 6)])
+def test_a_local_head_that_was_lucky_on_few_images_is_not_taken_for_perfect(counts):
+    targets = torch.arange(2).repeat_interleave(torch.tensor(counts))
+    margins = torch.cat([torch.linspace(4, 30, count) for count in counts])
+    local, readout = margins[:, None] * torch.eye(2)[targets], 20 * torch.eye(2)[targets]
+    ones = torch.ones(len(targets))
+    assert choose_threshold(Evidence(local, ones, ones, readout, targets), 0.005).route.send_below > 0.95
+    # Margins that are all far from zero need no more images to be believed.
+    assert choose_threshold(Evidence(readout, ones, ones, readout, targets), 0.005).route.send_below == 0
+
+
 def test_a_long_run_audits_sure_images_without_changing_their_answers(fitted, caplog):
     sure = marked_images(400, seed=2, faint=0)[0]
     adapter, provider = reopened(fitted)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
+from scipy.special import stdtr
 from torch import Tensor
 
 from ...adapter.routing import Route
@@ -16,6 +17,8 @@ _SEND_ALL = 1.01
 _LOCAL_SAY = 0.5
 #: Over 1, because the mistakes that the local head is sure of are more often the readout's too.
 _DOUBT_POWER = 1.1
+#: Labelled images, as many as balanced classes would need to say as much.
+_ENOUGH_TO_CALIBRATE = 50
 #: No class may lose this many of its labelled images, if their share of it is also this many tolerances.
 _CLASS_LOSS_IMAGES, _CLASS_LOSS_TOLERANCES = 2, 10
 
@@ -57,7 +60,6 @@ def choose_threshold(evidence: Evidence, tolerance: float) -> TradeOff:
     confidence, guesses = evidence.local.softmax(1).max(1)
     answers, classes = evidence.readout.argmax(1), evidence.local.shape[1]
     sureness, order = (confidence * evidence.familiar).sort(descending=True, stable=True)
-    gains = _gains_from_sending(evidence, confidence)
 
     def accumulated(values: Tensor, weights: Tensor) -> Tensor:
         """The weighted mean of `values`, counting only the surest 0, 1, 2 and so on of the images."""
@@ -67,7 +69,9 @@ def choose_threshold(evidence: Evidence, tolerance: float) -> TradeOff:
     as_they_come = evidence.typical * evidence.familiar
     likely = torch.cat([evidence.targets, answers[len(evidence.targets) :], guesses[len(answers) :]])
     balanced = as_they_come / likely.bincount(as_they_come, minlength=classes).clamp(min=1)[likely]
-    losses = torch.maximum(accumulated(gains, as_they_come), accumulated(gains, balanced))
+    losses = torch.maximum(
+        *(accumulated(_gains_from_sending(evidence, each), each) for each in (as_they_come, balanced))
+    )
     # No threshold separates images that are equally sure.
     separable = F.pad(sureness.diff() < 0, (1, 1), value=True)
     allowed = (losses <= tolerance) & separable & _no_class_pays(evidence, order, tolerance)
@@ -87,7 +91,7 @@ def choose_threshold(evidence: Evidence, tolerance: float) -> TradeOff:
     return TradeOff(route, shares, losses, kept)
 
 
-def _gains_from_sending(evidence: Evidence, confidence: Tensor) -> Tensor:
+def _gains_from_sending(evidence: Evidence, weights: Tensor) -> Tensor:
     """How much likelier each image is to be right if it is sent.
 
     A few labels cannot count losses of half a point, so calibrated probabilities stand in for them.
@@ -97,12 +101,41 @@ def _gains_from_sending(evidence: Evidence, confidence: Tensor) -> Tensor:
     # Taking the readout for the truth would charge the local head for the readout's own mistakes.
     truth = (readout + _LOCAL_SAY * local).softmax(1)
     taught = (truth.gather(1, readout.argmax(1, True)) - truth.gather(1, local.argmax(1, True)))[:, 0]
-    surer = evidence.readout[:labelled].softmax(1).amax(1) - confidence[:labelled]
+    # Once unlabelled images have taught the head, there are enough to calibrate it by.
+    targets = evidence.targets[: labelled if answered == labelled else 0]
+    confidence = _cautious_confidence(evidence.local, targets)
+    surer = _cautious_confidence(evidence.readout[:labelled], targets) - confidence[:labelled]
+    counts = weights[:answered] if answered == labelled else torch.ones(answered)
     # The whole gain is spread over the images by the local head's doubt, which is much steadier.
     doubt = (1 - confidence) ** _DOUBT_POWER
-    gains = doubt * (surer.sum() + taught.sum()).clamp(min=0) / doubt[:answered].sum().clamp(min=1e-6)
+    gains = (
+        doubt
+        * (counts @ torch.cat([surer, taught])).clamp(min=0)
+        / (counts @ doubt[:answered]).clamp(min=1e-6)
+    )
     gains[labelled:answered] = (gains[labelled:answered] + taught) / 2
     return gains
+
+
+def _cautious_confidence(logits: Tensor, targets: Tensor) -> Tensor:
+    """No surer than the margins of the first images, whose classes are `targets`, give reason to be.
+
+    A few images can all be right by luck, and calibration then takes a classifier for perfect. How near they
+    came to being wrong still shows how often the next one will be.
+    """
+    counts, known = targets.bincount(), logits[: len(targets)]
+    shares, freedom = 1 / counts[targets] / (counts > 0).sum(), len(targets) - int((counts > 0).sum())
+    if freedom < 1 or 1 / shares.square().sum() >= _ENOUGH_TO_CALIBRATE:
+        return logits.softmax(1).amax(1)
+    rivals = known.scatter(1, targets[:, None], -torch.inf).amax(1)
+    margins = known.gather(1, targets[:, None])[:, 0] - rivals
+    means = (targets.bincount(margins) / counts)[targets]
+    spread = ((margins - means).square().sum() / freedom * (1 + 1 / counts[targets])).sqrt().clamp(min=1e-6)
+    error = shares @ torch.from_numpy(stdtr(freedom, (-means / spread).numpy())).float()
+    for factor in torch.logspace(0, -1, 21):
+        if shares @ (1 - (factor * known).softmax(1).amax(1)) >= error:
+            break
+    return (factor * logits).softmax(1).amax(1)
 
 
 def _no_class_pays(evidence: Evidence, order: Tensor, tolerance: float) -> Tensor:
