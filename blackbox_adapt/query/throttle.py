@@ -64,7 +64,7 @@ class Throttle:
     def __init__(self) -> None:
         #: Images a second.
         self.limit = math.inf
-        self._enough = _FEW
+        self._enough, self._lowered_at = _FEW, -math.inf
         self._lowest, self._set_at, self._next = 0.0, -math.inf, -math.inf
         #: When recent images left; those that were turned away are entered again as negative counts.
         self._accepted: deque[tuple[float, int]] = deque()
@@ -94,7 +94,7 @@ class Throttle:
     def note_answer(self) -> None:
         with self._lock:
             self._latest.append(False)
-            if time.monotonic() > self._set_at + _CALM_SECONDS:
+            if not self._holds(time.monotonic()):
                 self.limit *= _GROWTH
 
     def note_throttled(self, left_at: float, images: int, retry_after: float | None) -> None:
@@ -104,18 +104,23 @@ class Throttle:
             if left_at <= self._set_at:
                 return  # It says nothing about the present limit.
             self._latest.append(True)
-            calm, throttled = now < self._set_at + _CALM_SECONDS, sum(self._latest)
+            calm, throttled = self._holds(now), sum(self._latest)
             if throttled >= (_MANY if calm else self._enough):
                 self._latest.clear()
                 self._next = max(self._next, now + (retry_after or 0))
                 # If nothing got through, the quota is spent or the service is down: waiting is the cure.
                 if accepted := self._accepted_rate(now):
                     self.limit = _TRIM * min(accepted, self.limit)
-                    self._lowest, self._set_at = self.limit / 2, now
+                    self._lowest, self._set_at, self._lowered_at = self.limit / 2, now, now
             elif calm and _TRIM * self.limit > self._lowest:
-                self.limit *= _TRIM
+                self.limit, self._lowered_at = _TRIM * self.limit, now
             elif calm and self._enough == _FEW:
-                self._enough, self.limit, self._set_at = _MANY, math.inf, -math.inf
+                self._enough, self.limit = _MANY, math.inf
+                self._set_at = self._lowered_at = -math.inf
+
+    def _holds(self, now: float) -> bool:
+        """Whether the limit is still on trial. A low one needs longer to show that it has helped."""
+        return now < self._lowered_at + max(_CALM_SECONDS, 2 * _LATEST / self.limit)
 
     def _accepted_rate(self, now: float) -> float:
         """Over the last second, or over a longer time if that gives more."""

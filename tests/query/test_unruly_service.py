@@ -162,6 +162,23 @@ def test_the_learnt_rate_nears_the_limit(limit, burst, share, least_speed, most_
     assert answers.count(False) <= most_throttled * len(answers)
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_throttling_at_random_never_slows_a_job_to_a_standstill(seed, monkeypatch):
+    clock, draw = SimpleNamespace(now=0.0), random.Random(seed)
+    monkeypatch.setattr(throttle, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    stop = SimpleNamespace(
+        is_set=bool, wait=lambda seconds: setattr(clock, "now", clock.now + seconds + 1e-9)
+    )
+    learner = throttle.Throttle()
+    for number in range(300):
+        learner.wait(stop)
+        left_at = learner.leaving(1)
+        # A slow start makes the first estimate of the accepted rate far too low.
+        clock.now += 0.5 if number < 10 else 0.01
+        learner.note_answer() if draw.random() > 0.18 else learner.note_throttled(left_at, 1, None)
+    assert clock.now < 120
+
+
 def test_failures_at_most_double_a_bill_that_has_no_cap(monkeypatch):
     monkeypatch.setattr(retry, "BACKOFF", retry.Backoff(first=1e-5, longest=1e-4))
     service = Service(failing(TransientError("500"), lambda numbers: numbers[0] % 2), host="h", max_batch=1)
