@@ -106,8 +106,8 @@ def rows(
             Image.fromarray(image.numpy()).save(png := io.BytesIO(), "PNG")
             session.post(url, data=png.getvalue()).json()
 
-    # With two shots every source is kept, so `predict` needs both the encoder and the provider.
-    adapter = fit(provider, labelled(2), encoder=encoder, budget=100)
+    # With one shot every source is kept, so `predict` needs both the encoder and the provider.
+    adapter = fit(provider, labelled(1), encoder=encoder, budget=100)
     for rate in rates:
         count = rate * seconds
         yield row("The query layer", rate, timed, provider, new_images(count))
@@ -120,6 +120,7 @@ def rows(
             adapter.predict,
             common.write_jpegs(folder / str(rate), count, (1024, 768)),
             fresh=True,
+            send="all",
         )
     yield row("A sequential loop", None, sequentially, new_images(2 * seconds))
     crowded = load_provider("http", url=url, concurrency=48)

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -104,12 +104,12 @@ class Bench:
             classifier(paths, batch_size=self.sizes["batch_size"], **options)
 
         warm_up = common.write_jpegs(self.folder / "warm-up", 2, (64, 64))
-        adapter.predict(warm_up)
+        adapter.predict(warm_up, send="all")
         zero_shot(warm_up)
         for name, shape in JPEG_SHAPES.items():
             if paths := common.write_jpegs(self.folder / name, self.sizes[name], shape):
                 sample = paths[: self.sizes["sample"]]
-                ours = len(paths) / seconds(adapter.predict, paths)
+                ours = len(paths) / seconds(partial(adapter.predict, send="all"), paths)
                 theirs = len(sample) / seconds(zero_shot, sample)
                 work = f"predict with {parts}, {len(paths):,} JPEGs of {shape[0]} x {shape[1]}"
                 yield _row(work, ours, "zero-shot pipeline", theirs, "2x" if self.on_gpu else "1.5x")

@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 from PIL import Image
+from safetensors.torch import load_file
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from blackbox_adapt import BbadaptError, fit, load_provider
@@ -226,9 +227,10 @@ def test_mistakes_get_one_line(tmp_path, name, options, message):
 
 def test_an_adapter_of_format_1_keeps_the_pixels_that_it_was_fitted_to(tmp_path):
     options = {"model": save_architecture(tmp_path / "model", "MobileViT")}
-    manifest = json.loads((Path(__file__).parents[1] / "format_1/readout/adapter.json").read_text())
+    stored = Path(__file__).parents[1] / "format_1/readout"
+    manifest = json.loads((stored / "adapter.json").read_text())
     manifest["provider"]["spec"] = {"name": "local-hf", "options": options}
-    migrate(manifest, {"prompt.caption_threshold": 0})
+    migrate(manifest, load_file(stored / "weights.safetensors"))
     reopened = load_provider("local-hf", **manifest["provider"]["spec"]["options"])
     assert not reopened._run.model_input.bgr
     assert "pixels" not in reopened.info.identity
