@@ -80,7 +80,24 @@ class Search:
             best = base = winner
             if not self._evident(best, self._nothing):
                 break
+        return self._pruned(best, repair.steps) if repair and best is not repair else best
+
+    def _pruned(self, best: Correction, repairs: tuple[Step, ...]) -> Correction:
+        """Take back repairs that a later guess shows to be mistaken, as darkening a negative is."""
+        race, rows = self._race, self._race.rows
+        judge = self.training.judge.on(rows)
+        for doubted in [repairs, *((step,) for step in reversed(repairs) if len(repairs) > 1)]:
+            shorter = Correction(*(step for step in best.steps if step not in doubted))
+            if len(shorter.steps) == len(best.steps) or not self._can_pay(shorter):
+                continue
+            without, whole = (judge.calibrated(race.logits(each, rows)) for each in (shorter, best))
+            if judge.prefers(without, whole, risk=LIKELY if race.beats(best, shorter, rows, EVEN) else EVEN):
+                self._share(shorter, self._nothing)
+                best = shorter
         return best
+
+    def _can_pay(self, correction: Correction) -> bool:
+        return self.allowance.used + self._race.price(correction, self._race.rows) <= self._limit
 
     def _final(self, finalists: list[Correction], incumbent: Correction) -> Correction | None:
         """The first finalist, unless the whole adapter probably does better with another or with none."""
@@ -92,7 +109,7 @@ class Search:
             )
 
         for each in finalists:
-            if self.allowance.used + self._race.price(each, rows) <= self._limit:
+            if self._can_pay(each):
                 self._share(each, incumbent)
                 winner = each if winner is None or better(each, winner) else winner
         if winner is None or better(incumbent, winner):
