@@ -44,7 +44,7 @@ def test_a_fit_from_python(run, tmp_path):
 
 def test_a_wrapped_function(run):
     without, with_prompt = run("wrapped_function.py")
-    assert without < 20 and with_prompt > 70
+    assert without < 20 and with_prompt > 85
 
 
 def test_an_http_endpoint(run):
