@@ -88,6 +88,8 @@ class ScoredPass:
     mapping: Classifier | None
     #: What an adapter would use.
     chosen: Classifier
+    #: Whether anything but the provider's own answer was fitted, even if that answer was then chosen.
+    fitted: bool = False
 
 
 @dataclass(frozen=True)

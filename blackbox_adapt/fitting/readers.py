@@ -100,9 +100,10 @@ class MappingReader:
             assigned = kept.readout if kept else self.mapper.assign(name, scores, labels)
             mapping = calibrated(assigned, scores, labels, name)
         chosen = self._classifier(training, space, scores, columns, mapping)
+        fitted = chosen is not zero_shot
         if self.falls_back and zero_shot and _beats(zero_shot, chosen, training):
             chosen = zero_shot
-        return ScoredPass(space, scores, zero_shot, mapping, chosen)
+        return ScoredPass(space, scores, zero_shot, mapping, chosen, fitted)
 
     def reassign(self, training: TrainingSet, scored: ScoredPass, prompted_scores: Tensor) -> ScoredPass:
         """`scored` with the labels that the training images get most under a prompt."""

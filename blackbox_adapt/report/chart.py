@@ -66,7 +66,7 @@ def cost_curve(results: FitResults) -> str | None:
     for name, share, score, marker, colour in marks:
         if (accuracy := score.test if results.test else score.estimate) is not None:
             plot.axes.plot(scale * share, 100 * accuracy, marker, color=colour, label=name, clip_on=False)
-    plot.axes.legend(fontsize=8, frameon=False)
+    plot.axes.legend(fontsize=8, frameon=False, ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
     plot.axes.set(xlim=(0, scale), ylabel="Accuracy (%)")
     plot.axes.set_xlabel("US dollars for 1,000 predictions" if unit else "Images sent (%)")
     return plot.uri()

@@ -106,6 +106,7 @@ def test_captions_carry_the_gates_guess_to_a_provider_that_reads():
     options = {"test": TEST, "labels": texts, "encoder": "pca", "budget": 700}
     results = fit(colour_provider(reader), TRAIN, method="caption", **options).results
     assert results["accuracy"] > 0.8
+    assert results["parts"].keys() == {"zero_shot", "local", "prompt", "adapter"}
     assert any("write the local encoder's guess" in note for note in results["notes"])
     assert fit(colour_provider(reader), TRAIN, prompt_only=True, **options).results["accuracy"] < 0.5
     assert not fit(colour_provider(), TRAIN, method="caption", **options).results["prompt_kept"]

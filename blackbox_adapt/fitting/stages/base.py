@@ -90,7 +90,7 @@ def adopt(candidate: Candidate, scored: ScoredPass, report: Tensor | None = None
     parts, adapter = dict(candidate.parts), part(scored.chosen)
     if scored.zero_shot:
         parts["prompt" if prompted else "zero_shot"] = part(scored.zero_shot)
-    if not prompted and (scored.chosen is not scored.zero_shot or "local" in parts):
+    if not prompted and scored.fitted:
         parts["readout"] = adapter
     adds, head = None, training.local_head
     if head and head.cross_validated is not None and adapter.estimate:
