@@ -109,8 +109,6 @@ class Student:
 
     head: Readout
     familiarity: Familiarity
-    #: The unlabelled images that it learned from.
-    taught: int = 0
     #: None if too few images have replies to judge the head by.
     trade_off: TradeOff | None = None
 
@@ -156,6 +154,13 @@ class Candidate:
         chosen = self.scored.chosen if self.scored else self.training.local_head
         assert chosen is not None
         return chosen
+
+    def corrected(self, correction: Correction, report: Tensor) -> Candidate:
+        """With `correction` before the encoder. `report` gives the rows that had no part in choosing it."""
+        training, parts = self.training.corrected(correction), dict(self.parts)
+        if correction and (head := training.local_head):
+            parts["local"] = Part(head.readout, training.estimate(head, report), prompted=True)
+        return replace(self, training=training, parts=parts)
 
     def noting(self, note: str, **changes: Any) -> Candidate:
         return replace(self, notes=[*self.notes, note], **changes)

@@ -137,21 +137,26 @@ def test_a_quota_that_stays_spent_ends_the_run_at_no_cost():
     assert layer.meter.sent("learn") == len(service.received) < 30
 
 
+@pytest.fixture
+def clock(monkeypatch):
+    """The throttle's time. It also stands in for a stop event, whose waits only move it on."""
+    clock = SimpleNamespace(now=0.0, is_set=bool)
+    clock.wait = lambda seconds: setattr(clock, "now", clock.now + seconds + 1e-9)
+    monkeypatch.setattr(throttle, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    return clock
+
+
 @pytest.mark.parametrize(
     ("limit", "burst", "share", "least_speed", "most_throttled"),
     [(5, 5, 0, 4, 0.05), (50, 500, 0, 35, 0.05), (0.5, 1, 0, 0.35, 0.2), (1000, 1000, 0.1, 80, 0.12)],
     ids=["five a second", "after a burst", "slow", "whatever the rate"],
 )
-def test_the_learnt_rate_nears_the_limit(limit, burst, share, least_speed, most_throttled, monkeypatch):
+def test_the_learnt_rate_nears_the_limit(limit, burst, share, least_speed, most_throttled, clock):
     """On a simulated clock, with a token bucket and a client that could send 100 a second."""
-    clock, draw, tokens, filled_at, answers = SimpleNamespace(now=0.0), random.Random(0), burst, 0.0, []
-    monkeypatch.setattr(throttle, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    stop = SimpleNamespace(
-        is_set=bool, wait=lambda seconds: setattr(clock, "now", clock.now + seconds + 1e-9)
-    )
+    draw, tokens, filled_at, answers = random.Random(0), burst, 0.0, []
     learner = throttle.Throttle()
     for _ in range(3000):
-        learner.wait(stop)
+        learner.wait(clock)
         left_at = learner.leaving(1)
         tokens, filled_at = min(burst, tokens + limit * (clock.now - filled_at)), clock.now
         clock.now += 0.01
@@ -163,15 +168,11 @@ def test_the_learnt_rate_nears_the_limit(limit, burst, share, least_speed, most_
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_throttling_at_random_never_slows_a_job_to_a_standstill(seed, monkeypatch):
-    clock, draw = SimpleNamespace(now=0.0), random.Random(seed)
-    monkeypatch.setattr(throttle, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    stop = SimpleNamespace(
-        is_set=bool, wait=lambda seconds: setattr(clock, "now", clock.now + seconds + 1e-9)
-    )
+def test_throttling_at_random_never_slows_a_job_to_a_standstill(seed, clock):
+    draw = random.Random(seed)
     learner = throttle.Throttle()
     for number in range(300):
-        learner.wait(stop)
+        learner.wait(clock)
         left_at = learner.leaving(1)
         # A slow start makes the first estimate of the accepted rate far too low.
         clock.now += 0.5 if number < 10 else 0.01

@@ -83,13 +83,10 @@ def _ask(allowance: Allowance, pixels: Tensor, order: Tensor) -> tuple[Tensor, R
 
 def _send_what_fits(layer: QueryLayer, pixels: Tensor, order: Tensor) -> Tensor:
     """Use up the cap, spread over the classes, and return the rows that have replies."""
-
-    def lacking() -> Tensor:
-        return torch.tensor([bool(layer.uncached(pixels[row : row + 1])) for row in order.tolist()])
-
+    lacking = order[~layer.cached(pixels)[order]]
     with suppress(CapReached):
-        layer.answer(pixels[order[lacking()][: layer.meter.room("learn")]])
-    return order[~lacking()]
+        layer.answer(pixels[lacking[: layer.meter.room("learn")]])
+    return order[layer.cached(pixels)[order]]
 
 
 def check_reaction(layer: QueryLayer, replies: Replies, size: int) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from ...corrections import Correction
 from ...errors import CapReached
 from ...prompts import GatedPrompt, Prompt, PromptShape
-from ..candidate import Candidate, Part
+from ..candidate import Candidate
 from ..splits import Splits
 from ..training.search import Search
 from ..training.steps import checkpointed_corrections
@@ -53,16 +53,12 @@ class CorrectAndSteer(TryPrompt):
     def _corrected(
         self, incumbent: Candidate, shared: Correction, view: Correction, splits: Splits, allowance: Allowance
     ) -> Candidate:
-        training = incumbent.training.corrected(shared)
-        parts = dict(incumbent.parts)
-        if shared and (head := training.local_head):
-            parts["local"] = Part(head.readout, training.estimate(head, splits.report), prompted=True)
         proposed = replace(
-            incumbent, training=training, parts=parts, moves=shared.describe() + view.describe()
+            incumbent.corrected(shared, splits.report), moves=shared.describe() + view.describe()
         )
         if view:
             # No gate yet, so that the adapter does not run the encoder for nothing.
-            prompt = GatedPrompt(self.settings, PromptShape(training.images.pixels.shape[1], 0, 0))
+            prompt = GatedPrompt(self.settings, PromptShape(proposed.training.images.pixels.shape[1], 0, 0))
             prompt.view = view
             proposed = replace(proposed, prompt=prompt)
         proposed, rows = self.final_pass(proposed, prompted_pixels(proposed), splits, allowance)

@@ -8,7 +8,7 @@ from ...adapter import Adapter
 from ...adapter.preprocessor import apply_prompt
 from ...prompts import NoPrompt
 from ...readouts.labels import Labels
-from ..candidate import Candidate, Part, TrainingLog
+from ..candidate import Candidate, TrainingLog
 from ..plan import Cost
 from ..splits import hold_out
 from .base import Allowance, Journal
@@ -34,16 +34,14 @@ class UnlessSettled:
             return candidate.noting("No prompt was tried, because the earlier fit kept none.")
         old = set(manifest.training_digests)
         known = torch.tensor([digest in old for digest in candidate.training.images.digests()])
-        training, rows = candidate.training.corrected(earlier.correction), known.nonzero()[:, 0]
+        rows = known.nonzero()[:, 0]
         # The new images, and those that the earlier fit held out to report on, did not choose the prompt.
-        splits = hold_out(training.labels.take(rows), manifest.seed)
+        splits = hold_out(candidate.training.labels.take(rows), manifest.seed)
         splits = replace(splits, report=torch.cat([rows[splits.report], (~known).nonzero()[:, 0]]))
-        parts = dict(candidate.parts)
-        if earlier.correction and (head := training.local_head):
-            parts["local"] = Part(head.readout, training.estimate(head, splits.report), prompted=True)
         log = TrainingLog(results.steps, candidate.log.images_per_second, earlier.history)
-        prompt = earlier.prompt
-        kept = replace(candidate, training=training, prompt=prompt, parts=parts, moves=results.moves, log=log)
+        kept = candidate.corrected(earlier.correction, splits.report)
+        prompt, training = earlier.prompt, kept.training
+        kept = replace(kept, prompt=prompt, moves=results.moves, log=log)
         pixels = apply_prompt(prompt, training.images.pixels, prompt.context(training.features))
         try:
             return self.stage.final_pass(kept, pixels, splits, allowance)[0].noting(

@@ -47,14 +47,12 @@ def study(candidate: Candidate, lessons: Lessons, tolerance: float) -> Student |
     familiarity = Familiarity(encoder.views)
     familiar = familiarity.learn(features, labels)
 
-    if not readout.score_weight.any():
-        return Student(head.readout, familiarity)
     checked = scored.chosen.cross_validated
     # Confidences that were calibrated on one or two shots are too rough to say what sending gains.
     known = training.labels.checkable & training.labels.enough
     rows = torch.cat([known, torch.ones(len(taught), dtype=torch.bool)])
-    if head.cross_validated is None or not rows.any():
-        return Student(head.readout, familiarity, len(taught))
+    if not readout.score_weight.any() or head.cross_validated is None or not rows.any():
+        return Student(head.readout, familiarity)
     rest = lessons.features[lessons.sampled.index_fill(0, taught, False)]
     evidence = Evidence(
         local=torch.cat([head.cross_validated[rows], head.readout(rest[:, :0], rest)]),
@@ -63,4 +61,4 @@ def study(candidate: Candidate, lessons: Lessons, tolerance: float) -> Student |
         readout=answers if checked is None else torch.cat([checked[known], answers]),
         targets=training.labels.targets[known],
     )
-    return Student(head.readout, familiarity, len(taught), choose_threshold(evidence, tolerance))
+    return Student(head.readout, familiarity, choose_threshold(evidence, tolerance))
