@@ -83,7 +83,6 @@ FAULTS: dict[str, Callable[[Shot], np.ndarray]] = {
     "sideways": lambda shot: np.rot90(shot.image),
     "tilted": lambda shot: shot.through(lambda it: it.rotate(35, Image.Resampling.BICUBIC)),
     "stamped": lambda shot: shot.through(_stamped),
-    "fence": lambda shot: np.where((_DOWN + _ACROSS) * 9 % 1 < 0.3, 0.1, shot.image),
     # Light and colour
     "dark": lambda shot: shot.image / 20 + shot.noise(0.7 / 255),
     "fog": lambda shot: 0.72 + 0.12 * shot.image + shot.noise(0.003),
@@ -101,9 +100,10 @@ FAULTS: dict[str, Callable[[Shot], np.ndarray]] = {
     "scan-lines": lambda shot: 0.2 + 0.6 * shot.image + shot.random.normal(0, 0.15, (SIZE, 1, 1)),
     "defocus": lambda shot: shot.through(lambda it: it.filter(ImageFilter.GaussianBlur(3))),
     "compressed": lambda shot: shot.through(_compressed),
-    # The proposals have never been tuned on these.
+    # The proposals were never tried on these while they were being written.
     "glare": lambda shot: 1 - (1 - shot.image) * (0.08 + 0.8 * _ACROSS**2),
     "shaken": lambda shot: np.mean([np.roll(shot.image, pixels, 1) for pixels in range(-7, 8)], 0),
+    "fence": lambda shot: np.where((_DOWN + _ACROSS) * 9 % 1 < 0.3, 0.1, shot.image),
     "hue-shift": lambda shot: np.roll(shot.image, 1, 2),
 }
 

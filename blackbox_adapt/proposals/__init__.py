@@ -55,7 +55,7 @@ class Proposer:
         """Whole corrections for the faults that the images show, the likeliest first. Often there is none."""
         if self._pixels.shape[1] < _SMALLEST:
             return []
-        cleaned = untouched = self._critic(Correction())
+        cleaned = self._critic(Correction())
         for diagnose in _OF_THE_SENSOR:
             if step := diagnose(cleaned.images):
                 cleaned = cleaned.after(step)
@@ -63,9 +63,6 @@ class Proposer:
         backed = [cleaned.after(step) for step in framings if cleaned.gain(step) > _HELPFUL]
         others = [cleaned.after(step) for step in framings if cleaned.gain(step) <= _HELPFUL]
         found = [_repaired(start).correction for start in (*backed, cleaned, *others)]
-        # A grille or a fence looks like bands, and filtering those would smear it.
-        if cleaned is not untouched and (mask := framing.overlay(untouched.images)):
-            found.append(Correction(mask))
         return list({tuple(each.describe()): each for each in found if each}.values())
 
     @torch.no_grad()

@@ -54,7 +54,7 @@ def error(pixels):
         ("specks", "specks"),
         ("grain", "noise"),
         ("flicker", "exposure"),
-        ("fence", "hide"),
+        ("stamped", "hide"),
         ("vignette", "lighting"),
         ("cluttered", "crop to 4%-48% across and 52%-96% down"),
         ("distant", "crop"),
