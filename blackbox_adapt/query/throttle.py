@@ -17,6 +17,9 @@ _MEASURED_SECONDS, _CALM_SECONDS = 10, 30
 #: After that, each answer raises the limit, in case the service has room again.
 _GROWTH = 1.05
 _TRIM = 0.9
+#: The pause before a new limit starts, unless the service names one. A burst uses up the service's second,
+#: and each request that it turned away in the rest of that second would trim a limit that is already right.
+_PAUSE_SECONDS = 1
 _POLL_SECONDS = 0.25
 
 
@@ -102,7 +105,10 @@ class Throttle:
             now = time.monotonic()
             self._accepted.append((left_at, -images))
             if left_at <= self._set_at:
-                return  # It says nothing about the present limit.
+                # It was still in flight when the limit was set, and so was counted as accepted.
+                if 0 < (corrected := _TRIM * self._accepted_rate(self._set_at)) < self.limit:
+                    self.limit, self._lowest = corrected, corrected / 2
+                return
             self._latest.append(True)
             calm, throttled = self._holds(now), sum(self._latest)
             if throttled >= (_MANY if calm else self._enough):
@@ -111,6 +117,8 @@ class Throttle:
                 # If nothing got through, the quota is spent or the service is down: waiting is the cure.
                 if accepted := self._accepted_rate(now):
                     self.limit = _TRIM * min(accepted, self.limit)
+                    if retry_after is None:
+                        self._next = max(self._next, now + _PAUSE_SECONDS)
                     self._lowest, self._set_at, self._lowered_at = self.limit / 2, now, now
             elif calm and _TRIM * self.limit > self._lowest:
                 self.limit, self._lowered_at = _TRIM * self.limit, now
