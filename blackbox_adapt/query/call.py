@@ -76,9 +76,10 @@ class Call:
         if workers is None:
             guarded()
         else:
-            running: list[Future[None]] = []
+            running: list[Future[None]] = [Future() for _ in range(copies)]
             try:
-                running.extend(workers.submit(guarded) for _ in range(copies))
+                for future in running:
+                    workers.submit(guarded, future)
                 _wait_aloud(running, health)
             except BaseException:
                 self.stop.set()

@@ -16,16 +16,14 @@ class Workers:
         self._tasks: SimpleQueue[tuple[Callable[[], None], Future[None]] | None] = SimpleQueue()
         self._lock = threading.Lock()
 
-    def submit(self, task: Callable[[], None]) -> Future[None]:
-        """`task` must not raise."""
-        future: Future[None] = Future()
+    def submit(self, task: Callable[[], None], future: Future[None]) -> None:
+        """`task` must not raise. The caller makes `future`, so that Ctrl-C here cannot lose track of it."""
         with self._lock:
             self._unfinished += 1
             if self._started < min(self._most, self._unfinished):
                 self._started += 1
                 threading.Thread(target=self._work, name="bbadapt-query", daemon=True).start()
         self._tasks.put((task, future))
-        return future
 
     def close(self) -> None:
         for _ in range(self._started):
