@@ -1,6 +1,6 @@
 """`check_provider` passes sound providers and can fail on each thing that it checks."""
 
-import time
+import threading
 from dataclasses import replace
 
 import pytest
@@ -30,10 +30,16 @@ def top(count):
     return predict
 
 
-def shared_buffer(images, held=[]):  # noqa: B006
-    held[:] = [images]
-    time.sleep(0.02)
-    return sound(held[0])
+def sharing_a_buffer(threads):
+    held, together = [], threading.Barrier(threads, timeout=60)
+
+    def predict(images):
+        held[:] = [images]
+        if threading.current_thread().name.startswith("ThreadPoolExecutor"):
+            together.wait()
+        return sound(held[0])
+
+    return predict
 
 
 def refusing(condition):
@@ -86,7 +92,7 @@ def test_sound_providers_pass_with_the_promised_number_of_images(function, info)
         ("limits", refusing(lambda images: len(images) > 8), {}),
         ("limits", refusing(lambda images: images.shape[1] < 16), {"min_size": 8}),
         ("limits", refusing(lambda images: images.shape[1] > 32), {"max_size": 64}),
-        ("thread safety", shared_buffer, {"max_concurrency": 4}),
+        ("thread safety", sharing_a_buffer(4), {"max_concurrency": 4}),
     ],
 )
 def test_each_check_can_fail(check, function, info):

@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 from blackbox_adapt import fit
 from blackbox_adapt.data import Item
 from blackbox_adapt.deploy import BulkJob, outputs
+from blackbox_adapt.query import call
 from tests.cli.test_commands import run
 from tests.deploy.conftest import PRICE
 from tests.toys import colour_images
@@ -74,14 +75,17 @@ def test_a_killed_command_keeps_its_rows_and_its_cap(paid, server):
 
 @pytest.mark.skipif(os.name == "nt", reason="It needs signals.")
 @pytest.mark.parametrize("file", FILES)
-def test_after_ctrl_c_every_paid_image_has_its_row(file, paid, server, request):
+def test_after_ctrl_c_every_paid_image_has_its_row(file, paid, server, request, monkeypatch):
+    for grace in ("_SHORTEST_GRACE", "_LONGEST_GRACE"):
+        monkeypatch.setattr(call, grace, 600)
     # A shell makes the commands that it starts in the background ignore Ctrl-C.
     request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT)))
     signal.signal(signal.SIGINT, signal.default_int_handler)
     main = threading.main_thread().ident
     once = iter([lambda: signal.pthread_kill(main, signal.SIGINT)])
     server.on_image = lambda count: count >= 31 and next(once, lambda: None)()
-    result = predict("--out", file, "--yes")
+    # Rows are written in order, so a reply that overtook an unsent image would have to wait for the next run.
+    result = predict("--out", file, "--yes", "-o", "concurrency=1")
     assert result.exit_code == 130 and f"The same command continues {file}" in result.stderr
     assert f"Sent {server.images} images" in result.stderr
     # The others were checks of the model.

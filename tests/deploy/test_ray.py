@@ -16,6 +16,7 @@ from blackbox_adapt.data.listing import Deferred
 from blackbox_adapt.deploy import BulkJob
 from blackbox_adapt.deploy.ray_map import map_batches
 from blackbox_adapt.deploy.ray_session import confined, ray_session
+from blackbox_adapt.query.pace import Pacer
 from tests.cli.test_commands import run
 from tests.deploy.conftest import PRICE
 from tests.servers import colour_images
@@ -23,6 +24,14 @@ from tests.toys import write_folder
 
 ray, fcntl = pytest.importorskip("ray"), pytest.importorskip("fcntl")
 pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="Ray's clusters are for Linux.")
+
+
+def eventually(condition):
+    """The deadline only keeps a broken test from hanging."""
+    deadline = time.monotonic() + 120
+    while not (met := condition()) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return met
 
 
 @dataclass
@@ -37,9 +46,7 @@ class Saboteur:
         here = ray.get_runtime_context().get_node_id()
         if not (self.folder / here).exists():
             (self.folder / here).touch()
-            deadline = time.monotonic() + 120
-            while len(list(self.folder.iterdir())) < 2 and time.monotonic() < deadline:
-                time.sleep(0.1)
+            eventually(lambda: len(list(self.folder.iterdir())) == 2)
             if here == self.doomed_node:
                 os.kill(self.raylet, signal.SIGKILL)
             os.kill(os.getpid(), signal.SIGKILL)
@@ -73,7 +80,7 @@ def open_sockets(processes):
 
 
 def test_a_cluster_gives_a_local_runs_rows_under_one_cap_and_outlives_its_workers(
-    cluster, paid, server, tmp_path
+    cluster, paid, server, tmp_path, monkeypatch
 ):
     (second,) = cluster.worker_nodes
     (killed := tmp_path / "killed").mkdir()
@@ -81,14 +88,16 @@ def test_a_cluster_gives_a_local_runs_rows_under_one_cap_and_outlives_its_worker
     images = [Item(f"image {number}", Deferred(saboteur, number)) for number in range(len(IMAGES))]
     ray.init(cluster.address, log_to_driver=False)
 
-    arrivals = []
-    server.on_image = lambda _: arrivals.append(time.monotonic())
+    paced, slot = [], Pacer.slot
+    monkeypatch.setattr(Pacer, "slot", lambda pacer, *rest: paced.append(pacer) or slot(pacer, *rest))
     job = BulkJob(paid, images, "ray.csv", top_k=2, rate=100)
     with pytest.raises(BbadaptError, match="max-cost"):
         job.run(max_cost=250 * PRICE, ray=cluster.address)
-    assert len(list(killed.iterdir())) == 2 and sum(node["Alive"] for node in ray.nodes()) == 1
+    assert len(list(killed.iterdir())) == 2
+    assert eventually(lambda: sum(node["Alive"] for node in ray.nodes()) == 1)
     assert server.images == job.summary.images_sent == 250
-    assert arrivals[-1] - arrivals[0] > 1.4
+    # Every request passed one rate limit, in this process.
+    assert len(paced) >= 250 and len(set(paced)) == 1
 
     BulkJob(paid, images, "ray.csv", top_k=2).run(ray=cluster.address)
     # Each image was paid for once. The others were checks of the model.

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -76,6 +77,7 @@ def test_a_sample_prices_a_long_job_and_its_cap_covers_it(folder, monkeypatch):
 
 def test_in_an_outage_only_a_caller_who_chose_it_gets_local_answers_and_they_are_marked(folder, monkeypatch):
     service = Service(TransientError("HTTP 503", status=503), healthy_for=12)
+    monkeypatch.setattr(fallback, "time", SimpleNamespace(time=lambda: 0))
     adapter = Adapter.load(folder, service.provider)
     with adapter.predictor(on_outage="local") as predictor:
         during = predictor.predict(NEW)
@@ -84,9 +86,7 @@ def test_in_an_outage_only_a_caller_who_chose_it_gets_local_answers_and_they_are
         with pytest.raises(Outage):
             adapter.predict(NEW)
         service.failure = None
-        monkeypatch.setattr(
-            fallback.time, "time", lambda now=fallback.time.time: now() + fallback.REST_SECONDS
-        )
+        fallback.time.time = lambda: fallback.REST_SECONDS
         after = predictor.predict(NEW)
     local = adapter.predict(NEW, send="none")
     assert after == adapter.predict(NEW) and not any(each.fallback for each in after)
@@ -125,4 +125,4 @@ def test_the_command_marks_and_counts_the_fallbacks(folder, tmp_path):
     result = run("predict", folder, photos, "--out", out, *options)
     marks = [row["fallback"] for row in csv.DictReader(out.read_text().splitlines())]
     assert result.exit_code == 0 and len(marks) == 90 and set(marks) == {"true", "false"}
-    assert f"{marks.count('true')} of them by the local head because the provider was down" in result.stderr
+    assert f"{marks.count('true')} of them by the local classifier because the provider" in result.stderr

@@ -124,7 +124,7 @@ def test_a_saved_adapter_without_a_run_is_not_overwritten(tmp_path):
 @pytest.mark.parametrize("budget", [48, 60, 230, 400])
 def test_a_cap_that_retries_use_up_still_leaves_an_adapter(budget, tmp_path):
     with PlainServer(faults=Faults(share=0.35, kinds=(500,), seed=2)) as server:
-        provider = load_provider("http", url=server.url)
+        provider = load_provider("http", url=server.url, concurrency=1)
         adapter = fit(provider, TRAIN, encoder="none", size=32, budget=budget, out=tmp_path)
         assert server.images == adapter.results["images_sent"] <= budget
         assert adapter.evaluate(colour_images(20, seed=1))["accuracy"] > 0.75

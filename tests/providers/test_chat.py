@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from blackbox_adapt import BbadaptError, ProviderError, TransientError, fit, load_provider
 from blackbox_adapt.errors import UsageError
 from tests import servers
+from tests.clock import clock  # noqa: F401
 from tests.servers import KEY, CannedServer, ChatServer, Response, model
 from tests.servers.chat import completion
 from tests.servers.fixtures import loopback_only  # noqa: F401
@@ -180,7 +181,9 @@ def fit_colours(provider, **options):
     return fit(provider, servers.colour_images(20), encoder="none", size=16, **options).results
 
 
+@pytest.mark.usefixtures("clock")
 def test_a_model_that_never_answers_stops_a_fit_within_a_few_images():
+    # On a real clock, a slow first reply would let more requests start.
     with CannedServer(completion("<think>", "Okay")) as server, pytest.raises(BbadaptError, match="<think>"):
         fit_colours(connect(server, model="m"), budget=500)
     assert server.images <= 8

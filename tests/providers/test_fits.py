@@ -69,7 +69,8 @@ def test_fit_through_a_real_server(package, binary, tmp_path):
 def test_fit_counts_every_attempt_when_a_fifth_of_requests_fail(kind, tmp_path):
     # Throttling is left to the query layer's tests: it lowers the rate, and so takes most of a minute.
     with kind(faults=Faults(share=0.2, kinds=(500, "reset", "stall"), stall=0.05, seed=1)) as server:
-        results = fit(server.provider, server.options, tmp_path, method="vp", budget=300)
+        # With one request at a time, the seed alone decides which of them fail.
+        results = fit(server.provider, server.options | {"concurrency": 1}, tmp_path, method="vp", budget=300)
     assert len(server.injected) >= 3
     assert results["steps"] > 0
     assert server.images == sent(results)

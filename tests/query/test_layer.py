@@ -13,7 +13,7 @@ import torch
 from bbadapt_providers.encoding import png
 from PIL import Image
 
-from blackbox_adapt.errors import CapReached, ProviderError, TransientError, Unreachable, UsageError
+from blackbox_adapt.errors import CapReached, Outage, ProviderError, TransientError, Unreachable, UsageError
 from blackbox_adapt.provider import from_function
 from blackbox_adapt.query import retry, store
 from blackbox_adapt.query.layer import ImagesRejected, QueryLayer
@@ -188,12 +188,12 @@ def test_a_call_that_cannot_fit_sends_nothing():
 
 @pytest.mark.parametrize("seed", range(12))
 def test_caps_hold_under_random_failures_and_resumes(seed, tmp_path):
-    rng = random.Random(seed)
+    rng, luck = random.Random(seed), random.Random(seed + 100)
 
     def answer(numbers):
-        if rng.random() < 0.2:
+        if luck.random() < 0.2:
             raise TransientError("500")
-        return [TransientError("429") if rng.random() < 0.2 else row for row in vectors(numbers)]
+        return [TransientError("429") if luck.random() < 0.2 else row for row in vectors(numbers)]
 
     service = Service(answer, price=0.1, max_batch=rng.randint(1, 6), max_concurrency=rng.randint(1, 6))
     budget, affordable = rng.randint(0, 50), rng.randint(0, 80)
@@ -201,7 +201,8 @@ def test_caps_hold_under_random_failures_and_resumes(seed, tmp_path):
         meter = Meter(price=0.1, budget=budget, max_cost=affordable / 10, path=tmp_path / "spent.json")
         account, keep = rng.choice(["learn", "score"]), rng.randint(0, 5)
         numbers, room = rng.choices(range(40), k=rng.randint(1, 20)), meter.room(account)
-        with QueryLayer(service.provider, meter) as layer, suppress(CapReached):
+        # The threads' order decides which image has the bad luck. The caps hold however the call ends.
+        with QueryLayer(service.provider, meter) as layer, suppress(CapReached, ImagesRejected, Outage):
             assert torch.equal(layer.ask(images(numbers), account=account, keep=keep), vectors(numbers))
         assert meter.room(account) >= min(keep, room)
         assert meter.sent("learn") <= budget

@@ -9,15 +9,17 @@ import sys
 import threading
 import time
 from contextlib import closing
+from itertools import pairwise
 
 import pytest
 import torch
 
-from blackbox_adapt.query import call
+from blackbox_adapt.query import call, pace
 from blackbox_adapt.query.layer import DRIFT_CHECKS, QueryLayer
 from blackbox_adapt.query.meter import Meter
 from blackbox_adapt.query.pace import Pacer
 from blackbox_adapt.query.store import StoreError
+from tests.clock import clock, simulate_time  # noqa: F401
 from tests.query.test_layer import Service, images, vectors
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -94,20 +96,21 @@ def test_ten_kills_lose_only_requests_in_flight(start, tmp_path):
 
 
 def interrupt(folder):
-    together, pressed = threading.Barrier(THREADS), threading.Event()
+    """Ctrl-C comes while every thread has a request in flight, and the replies come once it is noticed."""
+    together, noticed, wait_briefly = threading.Barrier(THREADS), threading.Event(), call._wait_briefly
 
-    def on_interrupt(*_):
-        pressed.set()
-        raise KeyboardInterrupt
+    def notice(*arguments):
+        noticed.set()
+        wait_briefly(*arguments)
 
     def answer(numbers):
-        if not pressed.is_set() and together.wait(20) == 0:
+        if not noticed.is_set() and together.wait() == 0:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        pressed.wait(20)
-        time.sleep(0.3)
+        noticed.wait()
         return vectors(numbers)
 
-    signal.signal(signal.SIGINT, on_interrupt)
+    call._wait_briefly, call._SHORTEST_GRACE, call._LONGEST_GRACE = notice, 600, 600
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with paid_layer(folder, answer) as layer, pytest.raises(KeyboardInterrupt):
         layer.ask(images(range(100)))
 
@@ -115,7 +118,7 @@ def interrupt(folder):
 def test_ctrl_c_stops_sending_and_stores_the_replies_in_flight(start, tmp_path):
     assert exit_code(start(interrupt, tmp_path)) == 0
     with paid_layer(tmp_path) as layer:
-        assert THREADS <= 100 - layer.uncached(images(range(100))) == layer.meter.sent("learn") < 100
+        assert 100 - layer.uncached(images(range(100))) == layer.meter.sent("learn") == THREADS
 
 
 def hang(folder):
@@ -169,15 +172,21 @@ def test_a_failing_write_stops_spending_and_the_run_resumes(start, tmp_path):
         assert layer.meter.sent("learn") <= 250 + THREADS + 3
 
 
-def send_at_a_rate(name):
-    Service(name=name, host="shared", rate=40, max_batch=4, max_concurrency=4).ask(range(40))
+def send_at_a_rate(folder, name):
+    """Each process starts its clock at 0, and notes when its image leaves."""
+    own_clock = simulate_time(pytest.MonkeyPatch())
+
+    def answer(numbers):
+        note(folder / "left", own_clock.now)
+        return vectors(numbers)
+
+    Service(answer, name=name, host="shared", rate=1).ask([1])
 
 
-def test_two_processes_share_a_rate(start):
-    assert exit_code(start(time.sleep, 0)) == 0  # Starting the fork server must not count as waiting.
-    began = time.monotonic()
-    assert [exit_code(process) for process in [start(send_at_a_rate, name) for name in "ab"]] == [0, 0]
-    assert time.monotonic() - began > 1.5
+def test_two_processes_share_a_rate(start, tmp_path):
+    assert [exit_code(start(send_at_a_rate, tmp_path, name)) for name in "ab"] == [0, 0]
+    first, second = notes(tmp_path / "left")
+    assert second - first > 1
 
 
 @pytest.mark.parametrize(
@@ -190,36 +199,28 @@ def test_batches_fit_the_rate(rate, max_batch, size):
     pacer.close()
 
 
-def test_requests_are_evenly_spaced_and_hurry_only_after_a_pause():
-    waits = []
-
-    class Stop(threading.Event):
-        def wait(self, seconds):
-            waits.append(seconds)
-            time.sleep(seconds)
-
-    def send(count):
-        """The seconds that it took, and the longest wait that it was told to make."""
-        waits.clear()
-        began = time.monotonic()
+def test_requests_are_evenly_spaced_and_hurry_only_after_a_pause(clock, monkeypatch):  # noqa: F811
+    def gaps(count):
+        times = []
         for _ in range(count):
-            with pacer.slot(1, Stop()):
-                pass
-        return time.monotonic() - began, max(waits, default=0)
+            with pacer.slot(1, clock.event()):
+                times.append(clock.now)
+        return [later - earlier for earlier, later in pairwise(times)]
 
-    # Even gaps are 103 ms. A slow machine only lengthens the first figure and shortens the second.
+    monkeypatch.setattr(pace, "_full_collections", lambda: 0)
+    # Even gaps would be 103 ms. Steady ones are nine tenths of that, and hurried ones half.
     with closing(Pacer("spaced", 10, 1)) as pacer:
-        assert send(7)[0] > 0.5
-        time.sleep(1.1)
-        assert send(2)[1] < 0.06
+        assert gaps(7) == pytest.approx([0.093] * 6, abs=0.002)
+        clock.now += 1.1
+        assert gaps(4) == pytest.approx([0.052] * 3, abs=0.002)
 
 
-def test_a_request_that_garbage_collection_held_up_counts_when_it_leaves():
+def test_a_request_that_garbage_collection_held_up_counts_when_it_leaves(clock):  # noqa: F811
     with closing(Pacer("held", 1, 1)) as pacer:
         for held_up in (False, True, False):
-            with pacer.slot(1, threading.Event()):
+            with pacer.slot(1, clock.event()):
                 if held_up:
                     gc.collect()
-                    time.sleep(0.2)
-                    left = time.monotonic()
-        assert time.monotonic() - left > 1
+                    clock.now += 0.2
+                    left = clock.now
+        assert clock.now - left > 1

@@ -2,8 +2,6 @@
 
 import logging
 import random
-import time
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,9 +9,10 @@ import torch
 from blackbox_adapt import ProviderError, Reply, TransientError, fit, from_function, load_provider
 from blackbox_adapt.errors import CapReached, Outage, Unreachable, UsageError
 from blackbox_adapt.provider import Errand
-from blackbox_adapt.query import retry, throttle
+from blackbox_adapt.query import retry, sender, throttle
 from blackbox_adapt.query.layer import DRIFT_CHECKS, QueryLayer
 from blackbox_adapt.query.meter import Meter
+from tests.clock import clock  # noqa: F401
 from tests.query.test_layer import Service, failing, images, vectors
 from tests.servers import Faults, colour_images
 from tests.servers.fixtures import loopback_only  # noqa: F401
@@ -35,13 +34,15 @@ def failed_rows(predictions):
 @pytest.mark.parametrize("status", [400, 403, 500])
 def test_bad_images_cost_their_own_rows_on_every_run(status, batch):
     with UnrulyServer(batch=batch) as server:
-        adapter, bad = fitted(server), [0, 1, 2, 3, 17, 29]
+        # Batches that fail at the same time would compete for the repeats that splitting them takes.
+        adapter, bad = fitted(server, concurrency=8 if batch == 1 else 1), [0, 1, 2, 3, 17, 29]
         for row in bad:
             server.always_fail(NEW[0][row], status)
         first = adapter.predict(NEW[0])
         before = server.images
         again = adapter.predict(NEW[0])
-        assert server.images - before <= 2 * len(bad)
+        # One attempt each, a control after every three failures and at the end, and two reference images.
+        assert server.images - before <= len(bad) + (len(bad) // 3 + 1) + 2
     assert failed_rows(first) == failed_rows(again) == bad
     assert f"HTTP {status}" in again[17].error
     assert all(each.label == label for each, label in zip(again, NEW[1], strict=True) if not each.error)
@@ -85,21 +86,30 @@ def test_a_cold_start_is_waited_out_aloud(monkeypatch, caplog):
     with UnrulyServer() as server, caplog.at_level(logging.WARNING):
         answer = server.answer
         server.answer = lambda request: ODD_REPLIES["cold"] if server.requests < 10 else answer(request)
-        assert fitted(server).evaluate(NEW)["accuracy"] == 1
+        assert fitted(server, concurrency=1).evaluate(NEW)["accuracy"] == 1
     assert "before trying again. HTTP 503" in caplog.text
 
 
 def test_an_outage_is_no_images_fault_and_costs_few_attempts():
     with UnrulyServer() as server:
-        adapter, before = fitted(server), server.images
+        adapter, before = fitted(server, concurrency=1), server.images
         server.on_scored = lambda scored: (
             scored > before + 14 and setattr(server, "stuck", ODD_REPLIES["cold"])
         )
         with pytest.raises(Outage):
             adapter.predict(NEW[0])
-        assert server.images - server.scored <= 3 * len(NEW[0])
+        # One image is tried until the service is in doubt, and then a control.
+        assert server.images - server.scored <= 2 * retry.BACKOFF.attempts
         server.stuck, server.on_scored = None, lambda scored: None
         assert [each.label for each in adapter.predict(NEW[0])] == NEW[1]
+
+
+def test_one_thread_waits_out_an_outage_for_all():
+    service = Service(failing(TransientError("503")), max_batch=1, max_concurrency=8)
+    with pytest.raises(Outage):
+        service.ask(range(100))
+    # Each thread may have a request in flight when the third failure puts the service in doubt.
+    assert len(service.received) <= 2 + 8 + retry.BACKOFF.attempts
 
 
 def test_a_restart_is_waited_out_at_no_cost():
@@ -117,14 +127,23 @@ def test_odd_replies_are_sent_again_and_never_stored():
         assert len(server.injected) >= 4
 
 
-def test_throttling_lowers_the_rate_and_costs_neither_dollars_nor_training_images():
-    data = colour_images(20, size=16)
+def test_throttling_lowers_the_rate_and_costs_neither_dollars_nor_training_images(clock, monkeypatch):  # noqa: F811
+    """The service takes 25 images in any second, and the client could send 100."""
+    monkeypatch.setattr(retry, "BACKOFF", retry.Backoff(first=0.1))
+    throttled_before = {}
+
+    def on_scored(scored):
+        clock.now += 0.01
+        throttled_before[scored] = server.throttled
+
     with UnrulyServer(limit=25) as server:
-        results = fitted(server, data, budget=60).results
+        server.on_scored = on_scored
+        results = fitted(server, colour_images(20, size=16), budget=60, concurrency=1).results
     assert server.scored == results["images_used"] == 60
     assert results["images_sent"] == server.images == 60 + server.throttled
     assert results["cost_usd"] == pytest.approx(0.6)
-    assert 0 < server.throttled <= 30
+    # The opening burst meets the limit, and the rate that was learnt from it never does.
+    assert 0 == throttled_before[25] < throttled_before[26] == server.throttled
 
 
 def test_a_quota_that_stays_spent_ends_the_run_at_no_cost():
@@ -134,16 +153,9 @@ def test_a_quota_that_stays_spent_ends_the_run_at_no_cost():
     with service.layer() as layer, pytest.raises(Outage, match="quota"):
         layer.ask(images(range(50)))
     assert layer.meter.cost == 0
-    assert layer.meter.sent("learn") == len(service.received) < 30
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    """The throttle's time. It also stands in for a stop event, whose waits only move it on."""
-    clock = SimpleNamespace(now=0.0, is_set=bool)
-    clock.wait = lambda seconds: setattr(clock, "now", clock.now + seconds + 1e-9)
-    monkeypatch.setattr(throttle, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    return clock
+    # Every thread may try until it takes the service for stalled. Then one goes on, and ends with a control.
+    assert layer.meter.sent("learn") == len(service.received)
+    assert len(service.received) <= 8 * sender._STALLED + retry.BACKOFF.attempts + 1
 
 
 @pytest.mark.parametrize(
@@ -151,12 +163,12 @@ def clock(monkeypatch):
     [(5, 5, 0, 4, 0.05), (50, 500, 0, 35, 0.05), (0.5, 1, 0, 0.35, 0.2), (1000, 1000, 0.1, 80, 0.12)],
     ids=["five a second", "after a burst", "slow", "whatever the rate"],
 )
-def test_the_learnt_rate_nears_the_limit(limit, burst, share, least_speed, most_throttled, clock):
+def test_the_learnt_rate_nears_the_limit(limit, burst, share, least_speed, most_throttled, clock):  # noqa: F811
     """On a simulated clock, with a token bucket and a client that could send 100 a second."""
     draw, tokens, filled_at, answers = random.Random(0), burst, 0.0, []
     learner = throttle.Throttle()
     for _ in range(3000):
-        learner.wait(clock)
+        learner.wait(clock.event())
         left_at = learner.leaving(1)
         tokens, filled_at = min(burst, tokens + limit * (clock.now - filled_at)), clock.now
         clock.now += 0.01
@@ -167,12 +179,30 @@ def test_the_learnt_rate_nears_the_limit(limit, burst, share, least_speed, most_
     assert answers.count(False) <= most_throttled * len(answers)
 
 
+@pytest.mark.parametrize("burst", [27, 40])
+def test_a_burst_that_fills_the_services_second_lowers_the_rate_only_once(burst, clock):  # noqa: F811
+    """The service takes 25 images in any second, and a thread is always ready with another."""
+    learner, accepted = throttle.Throttle(), []
+
+    def answer(left_at):
+        if room := sum(at > left_at - 1 for at in accepted) < 25:
+            accepted.append(left_at)
+        learner.note_answer() if room else learner.note_throttled(left_at, 1, None)
+        return room
+
+    assert sum(map(answer, [learner.leaving(1) for _ in range(burst)])) == 25
+    for _ in range(100):
+        learner.wait(clock.event())
+        assert answer(learner.leaving(1))
+    assert learner.limit == pytest.approx(0.9 * 25)
+
+
 @pytest.mark.parametrize("seed", range(20))
-def test_throttling_at_random_never_slows_a_job_to_a_standstill(seed, clock):
+def test_throttling_at_random_never_slows_a_job_to_a_standstill(seed, clock):  # noqa: F811
     draw = random.Random(seed)
     learner = throttle.Throttle()
     for number in range(300):
-        learner.wait(clock)
+        learner.wait(clock.event())
         left_at = learner.leaving(1)
         # A slow start makes the first estimate of the accepted rate far too low.
         clock.now += 0.5 if number < 10 else 0.01
@@ -225,7 +255,7 @@ def test_errands_are_counted_retried_and_run_only_before_real_sending():
     attempts = []
 
     def embed():
-        attempts.append(time.monotonic())
+        attempts.append(None)
         if len(attempts) == 1:
             raise TransientError("busy", status=429)
         return 0.25
