@@ -15,7 +15,11 @@ from . import options as shared
 )
 @shared.trust_code
 def command(adapter: Path, paths: tuple[str, ...], out: Path, trust_code: bool) -> None:
-    """Write prompted images as STEM.png, calling no provider. Exits with 1 if any image fails."""
+    """Apply an adapter's prompt to images.
+
+    Each result is a PNG file that is named after its original. This command calls no provider. The exit
+    status is 1 if any image fails.
+    """
     from ..adapter import Adapter
     from ..data.listing import counted
     from ..export.images import write_prompted

@@ -12,7 +12,10 @@ from . import options as shared
 @shared.adapter_folder
 @shared.trust_code
 def command(adapter: Path, trust_code: bool) -> None:
-    """Copy the pretrained models that an adapter runs into its folder, for a machine with no model hub."""
+    """Copy an adapter's pretrained models into its folder.
+
+    The folder then works on a machine that cannot download models.
+    """
     from ..adapter import Adapter
     from ..adapter.bundle import bundle_models
 

@@ -31,7 +31,7 @@ def _count_replies() -> int:
 def command() -> None:
     """Inspect, repair or empty the cache of replies.
 
-    Its folder is BBADAPT_CACHE_DIR, else the user's cache folder.
+    It is kept in the folder that BBADAPT_CACHE_DIR names, or else in your user's cache folder.
     """
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..core.wording import dollars, percent
+from ..core.wording import dollars, percent, priced
 from . import options as shared
 
 if TYPE_CHECKING:
@@ -36,15 +36,34 @@ def _list_option(name: str, callback: Any, **details: Any) -> Any:
     default=["gated,blackvip,bar,vp"],
     show_default=True,
     metavar="NAMES",
-    help="NAME=METHOD enters a variant under its own name.",
+    help="The methods to compare. Write NAME=METHOD to add a variant under its own name.",
 )
-@_list_option("seed", _numbers, default=["0,1,2"], show_default=True, metavar="SEEDS", help="One fit each.")
+@_list_option(
+    "seed",
+    _numbers,
+    default=["0,1,2"],
+    show_default=True,
+    metavar="SEEDS",
+    help="Each method is fitted once with each of these seeds.",
+)
 @click.option(
-    "--budgets", multiple=True, callback=_numbers, metavar="IMAGES,...", help="Several, to plot curves."
+    "--budgets",
+    multiple=True,
+    callback=_numbers,
+    metavar="IMAGES,...",
+    help="Fit every method at each of these budgets, to plot accuracy against images sent.",
 )
-@click.option("--readout", is_flag=True, help="Give every method the full readout, with one encoder.")
-@click.option("--preset", help="The published settings for a data set, for the methods that have them.")
-@shared.pairs_option("--set", "settings", help="Change a setting of every method; NAME.KEY=VALUE of one.")
+@click.option(
+    "--readout",
+    is_flag=True,
+    help="Give every method the same readout and encoder. By default none has a readout.",
+)
+@click.option("--preset", help="Use the published settings for this data set, in the methods that have them.")
+@shared.pairs_option(
+    "--set",
+    "settings",
+    help="Change a setting of every method. Write NAME.KEY=VALUE to change it for one method.",
+)
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
@@ -52,7 +71,9 @@ def _list_option(name: str, callback: Any, **details: Any) -> Any:
     show_default=True,
     help="The folder for the fits, the table and the plot.",
 )
-@click.option("--dry-run", is_flag=True, help="Check everything and print the plan; send nothing.")
+@click.option(
+    "--dry-run", is_flag=True, help="Show what the comparison would send and cost, and send nothing."
+)
 @shared.yes
 @shared.as_json
 def command(
@@ -65,7 +86,11 @@ def command(
     as_json: bool,
     **arguments: Any,
 ) -> None:
-    """Fit several methods at one budget and score them on the test images. The same command resumes."""
+    """Compare the accuracy of several methods.
+
+    Every method is fitted with the same budget and scored on the same test images. Run the same command
+    again to resume an interrupted comparison.
+    """
     from ..comparison.contenders import contenders
 
     # Mistakes that need no model are reported before any is loaded.
@@ -100,20 +125,22 @@ def command(
 def _describe(comparison: Comparison) -> str:
     price, images = comparison.provider.info.price, comparison.images_left
     finished = sum(run.result is not None for run in comparison.runs)
-    return (
-        f"Plan: {len(comparison.runs)} fits, {finished} of them finished. At most {images:,} more images, "
-        f"test images included; {dollars(None if price is None else images * price)}."
-    )
+    plan = f"Plan: the comparison takes {len(comparison.runs)} fits, with {finished} of them finished."
+    if images:
+        cost = priced(None if price is None else images * price)
+        plan += f"\nIt will send at most {images:,} more images, including the test images, {cost}."
+    return plan
 
 
 def _print_results(results: dict[str, Any], notes: list[str], out: Path) -> None:
+    from ..comparison.contenders import BASELINES, row_title
     from .display import print_table
 
     print_table(
         ["Method", "Budget", "Accuracy", "95% interval", "SD", "Images", "Cost"],
         (
             [
-                row["method"],
+                row_title(row["method"]),
                 f"{row['budget']:,}" if row["budget"] else "-",
                 percent(row["accuracy"]),
                 " to ".join(map(percent, row["accuracy_interval"])),
@@ -124,12 +151,15 @@ def _print_results(results: dict[str, Any], notes: list[str], out: Path) -> None
             for row in results["rows"]
         ),
     )
+    shown = {row["method"] for row in results["rows"]}
     lines = [
-        "Accuracy is on the test images, as a mean over the seeds. The interval allows for the choice of "
-        "test images, and SD is the standard deviation between seeds.",
-        "Images and cost are those of learning, with cached replies counted as sent.",
-        f"In all, sent {results['images_sent']:,} images to learn and {results['test_images_sent']:,} to "
-        f"test, for {dollars(results['cost_usd'])}.",
+        *(f'The row "{row_title(name)}" {meaning}.' for name, meaning in BASELINES.items() if name in shown),
+        "Accuracy is measured on the test images, and averaged over the seeds.",
+        "The interval shows how much it could differ on other test images.",
+        "SD is its standard deviation between the seeds.",
+        "Images and Cost are what one fit needs to learn, counting cached replies as if they were sent.",
+        f"In all, the comparison sent {results['images_sent']:,} images to learn and "
+        f"{results['test_images_sent']:,} to test, {priced(results['cost_usd'])}.",
         *notes,
         f"The adapters, comparison.json and comparison.png are in {out}.",
     ]

@@ -13,13 +13,15 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from ..core.wording import dollars, printable
+from ..core.wording import dollars, percent, priced, printable
 
 if TYPE_CHECKING:
     from ..fitting.job import Status
     from ..fitting.plan import Plan
 
 _SUSPECTS_SHOWN = 10
+#: A table with more columns is set closer, to fit 80 characters.
+_ROOMY_COLUMNS = 6
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -27,7 +29,7 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=len(columns) > _ROOMY_COLUMNS)
     for position, column in enumerate(columns):
         table.add_column(column, justify="right" if position else "left", overflow="fold")
     for row in rows:
@@ -39,7 +41,7 @@ def print_suspects(suspects: Sequence[dict[str, Any]]) -> None:
     """Lines rather than a table, which would break a long path in two."""
     if not suspects:
         return
-    click.echo("These training labels look wrong, the worst first. The fit used them all as they are.")
+    click.echo("These training labels look wrong, starting with the worst. The fit used them unchanged.")
     for each in suspects[:_SUSPECTS_SHOWN]:
         click.echo(
             printable(f"  {each['name']} is labelled {each['label']}, but looks like {each['looks_like']}.")
@@ -48,18 +50,31 @@ def print_suspects(suspects: Sequence[dict[str, Any]]) -> None:
         click.echo(f"  The report and --json name {len(suspects) - _SUSPECTS_SHOWN:,} more.")
 
 
-def describe_plan(plan: Plan) -> str:
-    time = "" if plan.seconds is None else f" and {timedelta(seconds=round(plan.seconds))} at the rate limit"
-    parts = {
-        "the training images as they are": plan.clean_pass,
-        "finding a prompt or teaching the local head": plan.training,
-        "the training images with a prompt": plan.final_pass,
-        "retries and checks of the provider": plan.reserve,
-    }
+def describe_certainty(interval: Sequence[float], calibration_error: float) -> str:
+    low, high = map(percent, interval)
     return (
-        f"Plan: at most {plan.budget:,} images to learn and {plan.test:,} to test, "
-        f"for {dollars(plan.cost_usd)}{time}. Learning may send:"
-    ) + "".join(f"\n  {images:>7,} for {purpose}" for purpose, images in parts.items() if images)
+        f"The adapter's true accuracy is probably between {low} and {high} (a 95% interval).\n"
+        f"Its confidence differs from its accuracy by {100 * calibration_error:.1f} points on average "
+        "(the calibration error)."
+    )
+
+
+def describe_plan(plan: Plan, *, teaches: bool) -> str:
+    """`teaches` says whether there are unlabelled images to send."""
+    test = f" and {plan.test:,} to test" if plan.test else ""
+    lines = [f"Plan: send at most {plan.budget:,} images to learn{test}, {priced(plan.cost_usd)}."]
+    if plan.seconds is not None:
+        lines.append(f"That takes {timedelta(seconds=round(plan.seconds))} at the rate limit.")
+    aims = ["to find a prompt"] * bool(plan.final_pass) + ["to teach the local classifier"] * teaches
+    parts = {
+        "to get the provider's scores for the training images": plan.clean_pass,
+        " and ".join(aims): plan.training,
+        "to score the training images again, if a prompt is found": plan.final_pass,
+        "to retry failed requests and to check the provider": plan.reserve,
+    }
+    lines.append("Learning may use up to:")
+    lines += [f"  {images:>7,} images {purpose}" for purpose, images in parts.items() if images]
+    return "\n".join(lines)
 
 
 @contextmanager
@@ -78,7 +93,7 @@ def progress_bar() -> Iterator[Callable[[Status], None]]:
             yield show
         except KeyboardInterrupt:
             bar.stop()
-            click.echo("Interrupted. The same command resumes it.", err=True)
+            click.echo("Interrupted. Run the same command again to resume.", err=True)
             raise SystemExit(130) from None
 
 

@@ -6,17 +6,19 @@ from typing import Any
 
 import click
 
-from ..core.wording import dollars, percent
+from ..core.wording import percent, priced
 from . import options as shared
 
 #: A wider confusion matrix does not fit a terminal; --json always has it.
 _MOST_COLUMNS = 12
+#: Columns are numbered if a class's name is longer than this.
+_LONGEST_HEADING = 3
 _BAR_WIDTH = 25
 
 
 @click.command("evaluate")
 @shared.adapter_folder
-@click.option("--data", required=True, help="A folder of class folders, a CSV manifest, or demo.")
+@click.option("--data", required=True, metavar="PATH", help="Labelled images, in any form that fit takes.")
 @shared.connection_options
 @shared.as_json
 def command(
@@ -29,7 +31,7 @@ def command(
     as_json: bool,
     **limits: Any,
 ) -> None:
-    """Score an adapter on labelled images."""
+    """Measure an adapter's accuracy on labelled images."""
     shared.check_paths({"data": data})
 
     from .connecting import confirm, open_adapter
@@ -50,14 +52,15 @@ def command(
 
 
 def _print_results(results: dict[str, Any]) -> None:
-    from .display import print_table
+    from .display import describe_certainty, print_table
 
-    low, high = map(percent, results["accuracy_interval"])
     click.echo(
-        f"Accuracy {percent(results['accuracy'])} on {results['images']:,} images "
-        f"(95% interval {low} to {high}).\n"
-        f"Balanced accuracy {percent(results['balanced_accuracy'])}; "
-        f"calibration error {percent(results['calibration_error'])}."
+        f"The adapter gets {percent(results['accuracy'])} of {results['images']:,} images right.\n"
+        f"If every class counts equally, it gets {percent(results['balanced_accuracy'])} right "
+        "(the balanced accuracy).\n"
+        f"{describe_certainty(results['accuracy_interval'], results['calibration_error'])}\n\n"
+        "Sensitivity is the share of a class's images that were given that class.\n"
+        "Specificity is the share of the other images that were not."
     )
     print_table(
         ["Class", "Images", "Sensitivity", "Specificity"],
@@ -68,31 +71,39 @@ def _print_results(results: dict[str, Any]) -> None:
     )
     classes = results["classes"]
     if len(classes) <= _MOST_COLUMNS:
+        headings = titles = classes
+        if max(map(len, classes)) > _LONGEST_HEADING:
+            headings = [f"#{number + 1}" for number in range(len(classes))]
+            titles = [f"{heading} {name}" for heading, name in zip(headings, classes, strict=True)]
+        click.echo("Each row counts the images of one true class, by the class that they were given:")
         print_table(
-            ["True class, predicted as", *(f"#{number + 1}" for number in range(len(classes)))],
-            ([f"#{k + 1} {classes[k]}", *map(str, row)] for k, row in enumerate(results["confusion"])),
+            ["True class", *headings],
+            ([title, *map(str, row)] for title, row in zip(titles, results["confusion"], strict=True)),
         )
     else:
-        click.echo("The confusion matrix is too wide to print; --json has it.")
+        click.echo("The confusion matrix is too wide to print. Add --json to get it.")
     _print_confidence(results)
     click.echo(
         f"{percent(results['share_sent'])} of the images needed the provider. "
-        f"Sent {results['images_sent']:,} images for {dollars(results['cost_usd'])}."
+        f"This command sent {results['images_sent']:,} images, {priced(results['cost_usd'])}."
     )
 
 
 def _print_confidence(results: dict[str, Any]) -> None:
     from .display import print_table
 
-    click.echo("A higher --abstain-below makes `bbadapt predict` answer fewer images:")
+    click.echo("`bbadapt predict --abstain-below THRESHOLD` answers only when it is at least that confident:")
     print_table(
-        ["Threshold", "Images answered", "Coverage", "Accuracy on those"],
+        ["Threshold", "Images answered", "Share of all", "Accuracy on those"],
         (
             [f"{row['threshold']:g}", f"{row['images']:,}", *map(percent, (row["coverage"], row["accuracy"]))]
             for row in results["coverage"]
         ),
     )
-    click.echo("Confidence is reliable where the bar of accuracy (#) ends at the mean confidence (|):")
+    click.echo(
+        "Here the answers are grouped by their confidence.\n"
+        "You can trust the confidence where the bar of accuracy (#) ends near the mean confidence (|):"
+    )
     print_table(
         ["Confidence", "Images", "Mean", "Accuracy", "0%".ljust(_BAR_WIDTH - 3) + "100%"],
         (

@@ -12,7 +12,9 @@ from . import options as shared
 @click.command("export")
 @shared.adapter_folder
 @click.option(
-    "--format", type=click.Choice(["pt2", "onnx"]), help="For torch or onnxruntime. [default: --out's suffix]"
+    "--format",
+    type=click.Choice(["pt2", "onnx"]),
+    help="Write pt2 for torch, or onnx for onnxruntime. [default: the suffix of --out]",
 )
 @click.option(
     "--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The preprocessor's file."
@@ -20,7 +22,10 @@ from . import options as shared
 @click.option("--force", is_flag=True, help="Replace files that are not from an earlier export.")
 @shared.trust_code
 def command(adapter: Path, format: str | None, out: Path, force: bool, trust_code: bool) -> None:
-    """Write the preprocessor, and beside it the readout, as files that run without bbadapt."""
+    """Export an adapter as files that run without bbadapt.
+
+    The prompt is written to --out as a preprocessor, and the adapter's other parts are written beside it.
+    """
     from ..export import choose_format, export
 
     format = choose_format(out, format)
@@ -32,7 +37,11 @@ def command(adapter: Path, format: str | None, out: Path, force: bool, trust_cod
     lines = [
         f"Preprocessor: {done.preprocessor}",
         f"Readout: {done.readout}",
-        *([f"Local head, which says what need not be sent: {done.local_head}"] if done.local_head else []),
+        *(
+            [f"Local classifier, which decides what need not be sent: {done.local_head}"]
+            if done.local_head
+            else []
+        ),
         f"Labels and classes: {done.description}",
         f"Checked against the adapter in float32: {done.check.close_pixels:.2%} of values within one grey "
         f"level, class probabilities within {done.check.probability_error:.1e}.",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..core.wording import dollars, percent
+from ..core.wording import dollars, percent, priced
 from . import options as shared
 
 if TYPE_CHECKING:
@@ -24,28 +24,40 @@ _LITTLE_TO_GAIN = 0.97
 @click.command("fit")
 @shared.task_options
 @click.option(
-    "--method", default="gated", show_default=True, help="gated, caption, blackvip, bar, vp or none."
+    "--method",
+    default="gated",
+    show_default=True,
+    help="How the prompt is found. gated searches for a correction of the images; blackvip, bar and vp are "
+    "published methods; caption writes the local classifier's guess on the image; none tries no prompt.",
 )
-@click.option("--preset", help="The published settings for a data set, such as eurosat.")
+@click.option("--preset", help="Use a published method's settings for this data set, such as eurosat.")
 @shared.pairs_option("--set", "settings", help="Change one of the method's settings.")
-@click.option("--prompt-only", is_flag=True, help="Fit no readout: the provider's own answer is the class.")
-@click.option("--unlabelled", metavar="PATH", help="Images without labels, to teach the local head with.")
+@click.option(
+    "--prompt-only",
+    is_flag=True,
+    help="Learn only a prompt, and take the provider's own answer as the class.",
+)
+@click.option(
+    "--unlabelled",
+    metavar="PATH",
+    help="Images without labels. Some are sent, and the answers teach the local classifier.",
+)
 @click.option(
     "--tolerance",
     type=shared.Finite(0, 100),
     default=0.5,
     show_default=True,
     metavar="POINTS",
-    help="The accuracy that may be given up by not sending every image.",
+    help="How many percentage points of accuracy the adapter may give up in order to send fewer images.",
 )
-@click.option("--seed", type=click.IntRange(0, 2**32), default=0, help="Fixes the shots and every draw.")
+@click.option("--seed", type=click.IntRange(0, 2**32), default=0, help="The seed for every random choice.")
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
-    help="The adapter's folder. [default: in runs/, named after the fit]",
+    help="The folder to save the adapter in. [default: a folder in runs/]",
 )
-@click.option("--dry-run", is_flag=True, help="Print the plan and the free local estimate; send nothing.")
-@click.option("--fresh", is_flag=True, help="Start again: replace --out and ask the provider anew.")
+@click.option("--dry-run", is_flag=True, help="Show what the fit would send and cost, and send nothing.")
+@click.option("--fresh", is_flag=True, help="Replace the fit in --out, and ignore the replies in the cache.")
 @shared.yes
 @shared.as_json
 def command(
@@ -58,7 +70,15 @@ def command(
     as_json: bool,
     **arguments: Any,
 ) -> None:
-    """Learn an adapter. The same command resumes an interrupted run, or continues it under a higher cap."""
+    """Learn an adapter from labelled images.
+
+    An adapter has up to three parts. The prompt changes an image before it is sent to the provider. The
+    readout turns the provider's scores into your classes. The local classifier runs on this machine, and
+    answers for free when it is sure.
+
+    Run the same command again to resume an interrupted fit, or to continue one with a higher --budget or
+    --max-cost.
+    """
     if arguments["data"] is None and None in (arguments["labels"], arguments["unlabelled"]):
         raise click.UsageError("Give labelled images as --data, or else both --labels and --unlabelled.")
 
@@ -101,24 +121,24 @@ def _describe(job: Job, out: Path, resumes: bool, fresh: bool) -> str:
     train = job.task.train
     lines = [f"Training on {train.describe() if train else f'the names of {len(train.classes):,} classes'}."]
     if job.pool:
-        lines.append(f"Up to {len(job.pool):,} unlabelled images may teach the local head.")
-    lines.append(describe_plan(job.plan) if job.provider else "Plan: no images to send.")
+        lines.append(f"Up to {len(job.pool):,} unlabelled images may be used to teach the local classifier.")
+    lines.append(describe_plan(job.plan, teaches=bool(job.pool)) if job.provider else "Plan: send no images.")
     if job.provider and not fresh and (cached := job.cached_images):
         price = job.provider.info.price
-        saving = f", which takes {dollars(cached * price)} off that" if price else ""
+        saving = f", which takes {dollars(cached * price)} off the cost" if price else ""
         lines.append(f"The cache already holds the replies to {cached:,} of those images{saving}.")
     if (estimate := job.local_estimate) is not None:
         lines.append(
-            f"Free estimate: the local encoder alone gets {percent(estimate)} of left-out training images."
+            f"Without a provider, the local classifier gets an estimated {percent(estimate)} of images right."
         )
         if job.provider and job.settings.readout and estimate >= _LITTLE_TO_GAIN:
             lines.append(
-                "That leaves little for a provider to add. --provider none fits without one, for nothing."
+                "That leaves little for a provider to add. --provider none fits without one, and is free."
             )
     if resumes and job.refits(out):
         lines.append(f"Refitting {out} with the new data. Its adapter stays until the new one is saved.")
     elif resumes:
-        lines.append(f"Resuming the fit in {out}; what it has sent counts towards this plan.")
+        lines.append(f"Resuming the fit in {out}. What it has already sent counts towards this plan.")
     return "\n".join(lines)
 
 
@@ -136,7 +156,7 @@ def _run(job: Job, out: Path, *, fresh: bool, yes: bool) -> Adapter:
 
 def _print_results(adapter: Adapter, notes: list[str], out: Path) -> None:
     from ..report.summary import table_rows, verdict
-    from .display import print_suspects, print_table
+    from .display import describe_certainty, print_suspects, print_table
 
     results = adapter.manifest.results
     assert results is not None
@@ -147,20 +167,22 @@ def _print_results(adapter: Adapter, notes: list[str], out: Path) -> None:
         )
 
     print_table(
-        ["Part", "Estimated accuracy", "Test accuracy", "Images sent"],
+        ["Classifier", "Estimated accuracy", "Test accuracy", "Share sent"],
         (
             [row.name, estimate(row.score), percent(row.score.test), percent(row.share_sent)]
             for row in table_rows(results)
         ),
     )
+    if any(score.estimate is not None for score in results.parts.values()):
+        click.echo("Each estimate comes from training images that were held out; their number is beside it.")
     if test := results.test:
-        low, high = map(percent, test.accuracy_interval)
-        click.echo(f"95% interval {low} to {high}; calibration error {percent(test.calibration_error)}.")
+        click.echo(describe_certainty(test.accuracy_interval, test.calibration_error))
     print_suspects(adapter.results["suspects"])
     if results.plan["budget"]:
+        tested = f" and {results.test_images_sent:,} to test" if results.test_images_sent else ""
         click.echo(
-            f"Sent {results.images_sent:,} images to learn and {results.test_images_sent:,} to test, "
-            f"for {dollars(results.cost_usd)}. "
-            f"{results.images_saved:,} of the planned images were not needed."
+            f"The fit sent {results.images_sent:,} images to learn{tested}, {priced(results.cost_usd)}."
         )
+        if results.images_saved:
+            click.echo(f"It did not need {results.images_saved:,} of the images in its plan.")
     click.echo("\n".join([*notes, f"The adapter and report.html are in {out}.", "", verdict(results)]))

@@ -39,12 +39,17 @@ def pairs_option(*names: str, help: str) -> Any:
     return click.option(*names, multiple=True, metavar="KEY=VALUE", callback=_pairs, help=help)
 
 
-option_pairs = pairs_option("-o", "--option", "options", help="A provider option; see `bbadapt providers`.")
+option_pairs = pairs_option(
+    "-o", "--option", "options", help="Set an option of the provider. `bbadapt providers` lists them."
+)
 max_cost = click.option(
-    "--max-cost", type=Finite(min=0), metavar="USD", help="The most that this command may spend."
+    "--max-cost",
+    type=Finite(min=0),
+    metavar="USD",
+    help="The most that this command may spend, in US dollars.",
 )
 yes = click.option("--yes", "-y", is_flag=True, help="Spend without asking.")
-rate = click.option("--rate", type=Finite(min=0, min_open=True), help="The most images to send a second.")
+rate = click.option("--rate", type=Finite(min=0, min_open=True), help="The most images to send per second.")
 fresh = click.option("--fresh", is_flag=True, help="Ask the provider again instead of reading the cache.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")
 adapter_folder = click.argument(
@@ -53,7 +58,9 @@ adapter_folder = click.argument(
     callback=lambda ctx, param, folder: require_adapter(folder),
 )
 trust_code = click.option(
-    "--trust-code", is_flag=True, help="Let the adapter import or download what it names."
+    "--trust-code",
+    is_flag=True,
+    help="Let the adapter import the Python module or download the encoder that it names.",
 )
 
 
@@ -64,27 +71,59 @@ def combine(*decorators: Any) -> Any:
 #: What `fit` and `compare` are told about the provider, the images and the caps.
 task_options = combine(
     click.option(
-        "--provider", required=True, help="A name from `bbadapt providers`, module:factory, or none."
+        "--provider",
+        required=True,
+        help="The model to call: a name from `bbadapt providers`, your own module:factory, or none.",
     ),
     option_pairs,
-    click.option("--data", help="A folder of class folders, a table, demo or demo-signs."),
-    click.option("--test", help="Labelled images to score on."),
-    click.option("--labels", help="A CSV file (class,text) that describes the classes."),
-    click.option("--shots", type=click.IntRange(min=1), help="Training images to draw for each class."),
-    click.option("--encoder", help="The local model: a transformers backbone, scratch, pca or none."),
-    click.option("--size", type=click.IntRange(min=1), metavar="PIXELS", help="The side of the images sent."),
-    click.option("--budget", type=click.IntRange(min=0), metavar="IMAGES", help="The most to send to learn."),
+    click.option(
+        "--data",
+        metavar="PATH",
+        help="The labelled images: a folder with a subfolder for each class, a table of paths and labels, "
+        "or the built-in demo or demo-signs.",
+    ),
+    click.option(
+        "--test", metavar="PATH", help="Other labelled images, which are only used to measure accuracy."
+    ),
+    click.option(
+        "--labels",
+        metavar="PATH",
+        help="A CSV file with the columns class,text, which describes each class to the provider.",
+    ),
+    click.option(
+        "--shots",
+        type=click.IntRange(min=1),
+        help="Train on this many random images per class. [default: all]",
+    ),
+    click.option(
+        "--encoder",
+        help="The model that describes images on this machine: the name of a transformers vision model, "
+        "or pca or scratch, which download nothing, or none.",
+    ),
+    click.option(
+        "--size",
+        type=click.IntRange(min=1),
+        metavar="PIXELS",
+        help="The width and height that every image is resized to.",
+    ),
+    click.option(
+        "--budget",
+        type=click.IntRange(min=0),
+        metavar="IMAGES",
+        help="The most images to send for learning. Test images do not count.",
+    ),
     max_cost,
     rate,
 )
 #: How `evaluate` and `predict` reach the provider.
 connection_options = combine(
-    click.option("--provider", help="Use this provider instead of the one that it was fitted to."),
+    click.option("--provider", help="Use this provider instead of the one that the adapter was fitted to."),
     option_pairs,
     click.option(
         "--send",
         type=click.Choice(["unsure", "all", "none"]),
-        help="Which images go to the provider. [default: unsure, or all for an adapter without a route]",
+        help="Which images go to the provider: those that the local classifier is unsure of, all, or none. "
+        "[default: unsure, or all if the fit chose no confidence threshold]",
     ),
     max_cost,
     rate,

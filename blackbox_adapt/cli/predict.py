@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..core.wording import dollars, printable
+from ..core.wording import dollars, priced, printable
 from . import options as shared
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ Report = Callable[["Prediction"], object]
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
-    help="Write a .csv, .jsonl or .parquet file, which the same command continues.",
+    help="Write to this .csv, .jsonl or .parquet file. Running the command again adds the missing rows.",
 )
 @click.option(
     "--top-k", type=click.IntRange(min=1), default=1, metavar="K", help="Give the K likeliest classes."
@@ -38,15 +38,17 @@ Report = Callable[["Prediction"], object]
     "--abstain-below",
     type=shared.Finite(0, 1),
     default=0.0,
-    help="Leave the label empty below this confidence.",
+    help="Leave the label empty when the confidence is below this.",
 )
 @click.option(
     "--on-outage",
     type=click.Choice(["stop", "local"]),
     default="stop",
-    help="While the provider is down: stop, or take the local head's answers and mark them.",
+    help="What to do while the provider is down: stop, or use the local classifier's answers and mark them.",
 )
-@click.option("--ray", metavar="ADDRESS", help="Work on Ray: local, auto or a cluster's HOST:PORT.")
+@click.option(
+    "--ray", metavar="ADDRESS", help="Spread the work with Ray. Give local, auto or a cluster's HOST:PORT."
+)
 @click.option("--dry-run", is_flag=True, help="Say what it would cost, and send nothing.")
 @shared.connection_options
 @shared.as_json
@@ -64,7 +66,11 @@ def command(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Classify files, folders or manifests, as CSV. The exit status is 1 if any image fails."""
+    """Classify images with an adapter.
+
+    PATHS are image files, folders or tables of paths. The answers are printed as CSV. The exit status is 1
+    if any image fails.
+    """
     from ..deploy import BulkJob
     from ..deploy.ray_session import check_address
     from .connecting import confirm, open_adapter
@@ -169,17 +175,19 @@ def _closing_line(job: BulkJob) -> str:
     summary = job.summary
     line = f"Answered {_count(summary.answered, 'image')}"
     if summary.fallbacks:
-        line += f", {summary.fallbacks:,} of them by the local head because the provider was down"
+        line += f", {summary.fallbacks:,} of them by the local classifier because the provider was down"
     line += f". Sent {_count(summary.images_sent, 'image')} in {_count(summary.calls, 'call')}"
-    line += ", at an unknown price." if summary.cost_usd is None else f", for {dollars(summary.cost_usd)}."
-    return line + (f" The cache answered {summary.cache_hits:,}." if summary.cache_hits else "")
+    line += f", {priced(summary.cost_usd)}."
+    if summary.cache_hits:
+        line += f" The cache supplied the replies for {_count(summary.cache_hits, 'image')}."
+    return line
 
 
 def _describe(estimate: Estimate) -> str:
     about = "about " if estimate.sampled < estimate.images else ""
     lines = [f"Of {_count(estimate.images, 'image')}, {about}{estimate.images_to_send:,} would be sent"]
     if estimate.cost_usd is None:
-        lines[0] += ", at an unknown price. Give it with -o price=USD."
+        lines[0] += ", at an unknown price. Give the price with -o price=USD."
     else:
         lines[0] += f", for {about}{dollars(estimate.cost_usd)}."
     if estimate.seconds:
@@ -188,6 +196,7 @@ def _describe(estimate: Estimate) -> str:
         lines.append(f"This is estimated from {estimate.sampled:,} of the images, taken at random.")
     if estimate.max_cost_usd:
         lines.append(
-            f"To leave room for retries and checks of the model, pass --max-cost {estimate.max_cost_usd:.2f}."
+            "To leave room for retries and checks of the provider, "
+            f"pass --max-cost {estimate.max_cost_usd:.2f}."
         )
     return "\n".join([*lines, "Nothing was sent."])

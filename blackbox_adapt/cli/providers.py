@@ -22,7 +22,7 @@ def command(ctx: click.Context) -> None:
 @shared.max_cost
 @shared.yes
 def check(name: str, options: dict[str, str], max_cost: float | None, yes: bool) -> None:
-    """Send NAME a few images, past the cache, and check its replies."""
+    """Send a few images to the provider NAME, without using the cache, and check its replies."""
     from ..core.registry import load_provider
 
     provider = load_provider(name, **options)

@@ -32,7 +32,7 @@ def local_heads(options: Mapping[str, Any], seeds: Sequence[int]) -> tuple[list[
         tests = {seed: fit(None, method="none", seed=seed, **options).results["test"] for seed in seeds}
     except BbadaptError as error:
         # The methods may need no encoder, and then run where none can be downloaded.
-        return [], [f"The table has no row for the local head. {error}"]
+        return [], [f"The table has no row for the local classifier. {error}"]
     return [_entry(LOCAL_HEAD, seed, test["accuracy"], test["images"]) for seed, test in tests.items()], []
 
 

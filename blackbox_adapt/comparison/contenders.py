@@ -8,10 +8,20 @@ from ..errors import UsageError
 from ..methods import METHODS, resolve_settings
 
 #: The rows that the methods are measured against. No method can take these names.
-ZERO_SHOT, NO_PROMPT, LOCAL_HEAD = BASELINES = "zero-shot", "no prompt", "local head"
+ZERO_SHOT, NO_PROMPT, LOCAL_HEAD = "zero-shot", "no prompt", "local head"
+BASELINES = {
+    ZERO_SHOT: "is the provider's own answer for the unchanged images",
+    NO_PROMPT: "reads the provider's scores as the methods do, but for the unchanged images",
+    LOCAL_HEAD: "is what you get without any provider",
+}
 #: The methods that have published settings.
 PAPER_METHODS = ("blackvip", "bar", "vp")
 _PROMPTS_WITHOUT_ENCODER = ("none", "frame", "program")
+
+
+def row_title(method: str) -> str:
+    """What the table and the plot call a row."""
+    return "local classifier" if method == LOCAL_HEAD else method
 
 
 def contenders(
@@ -33,7 +43,7 @@ def contenders(
         if name not in own:
             raise UsageError(f"The setting {path} names no method here. Use {', '.join(named)}.")
         if key == "readout":
-            raise UsageError("Methods are compared with like readouts. Use --readout, which covers them all.")
+            raise UsageError("Either all methods get a readout or none does. Use --readout to give them one.")
         own[name][key] = value
     if preset and not set(named.values()) & set(PAPER_METHODS):
         raise UsageError(

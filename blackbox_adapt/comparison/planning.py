@@ -151,7 +151,9 @@ class Comparison:
         fits: list[dict[str, Any]] = [run.result | {"folder": run.folder_name} for run in runs if run.result]
         sizes = Counter(fit["method"] for fit in fits)
         noted = Counter((fit["method"], note) for fit in fits for note in dict.fromkeys(fit["notes"]))
-        notes = [f"{name}, {count} of {sizes[name]} fits: {note}" for (name, note), count in noted.items()]
+        notes = [
+            f"In {count} of {sizes[name]} fits of {name}: {note}" for (name, note), count in noted.items()
+        ]
         local, missing = local_heads(self.local, list(dict.fromkeys(run.seed for run in runs)))
         scores = [fit | {"test_images": fit["test"]["images"]} for fit in fits]
         return {

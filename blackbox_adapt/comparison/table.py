@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from ..core.metrics import wilson_interval
-from .contenders import BASELINES
+from .contenders import BASELINES, row_title
 
 
 def table_rows(fits: Sequence[Mapping[str, Any]], price: float | None) -> list[dict[str, Any]]:
@@ -52,7 +52,7 @@ def plot_accuracy(rows: Sequence[Mapping[str, Any]], path: Path, title: str = ""
         own = sorted((row for row in rows if row["method"] == method), key=lambda row: row["images"])
         points, colour = [row for row in own if row["images"]], f"C{number}"
         if not points or method in BASELINES:
-            axes.axhline(own[0]["accuracy"], color=colour, linestyle="--", label=method)
+            axes.axhline(own[0]["accuracy"], color=colour, linestyle="--", label=row_title(method))
             continue
         images, accuracies = ([row[key] for row in points] for key in ("images", "accuracy"))
         axes.plot(images, accuracies, color=colour, marker="osD^vPX"[number % 7], label=method)

@@ -6,10 +6,10 @@ import re
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 PART_NAMES = {
-    "zero_shot": "Zero-shot",
-    "local": "Local encoder alone",
-    "readout": "Readout, no prompt",
-    "prompt": "Prompt, no readout",
+    "zero_shot": "Provider alone (zero-shot)",
+    "local": "Local classifier alone",
+    "readout": "Provider + readout",
+    "prompt": "Prompt + provider",
     "adapter": "The adapter",
 }
 
@@ -27,3 +27,8 @@ def dollars(cost: float | None) -> str:
     if cost is None:
         return "unknown cost"
     return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:,.2f}"
+
+
+def priced(cost: float | None) -> str:
+    """The end of a sentence about images that are sent."""
+    return "at an unknown price" if cost is None else f"for {dollars(cost)}"

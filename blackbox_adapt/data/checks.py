@@ -46,7 +46,7 @@ def match_test_classes(
             notes.append(f"Took the test class {name!r} to be {matches[name]!r}")
     present = set(matches.values())
     if test.items and (absent := [name for name in classes if name not in present]):
-        notes.append(f"Classes with no test images: {some(absent)}")
+        notes.append(f"These classes have no test images: {some(absent)}")
     return [item._replace(label=matches.get(item.label, item.label)) for item in test.items]
 
 
@@ -76,7 +76,9 @@ def note_copies(items: Sequence[Item], digests: Sequence[str]) -> list[str]:
     ]
     if not copies:
         return []
-    return [f"Kept {counted(len(copies), 'training image')} with the pixels of another: {some(copies, 3)}"]
+    return [
+        f"Kept {counted(len(copies), 'training image')} with the same pixels as another: {some(copies, 3)}"
+    ]
 
 
 def drop_seen(
@@ -84,5 +86,7 @@ def drop_seen(
 ) -> list[int]:
     """The rows of the test images that training has not seen."""
     if both := [item.name for item, digest in zip(items, digests, strict=True) if digest in seen]:
-        notes.append(f"Left out {counted(len(both), 'test image')} also in the training data: {some(both)}")
+        notes.append(
+            f"Left out {counted(len(both), 'test image')} that the training data also holds: {some(both)}"
+        )
     return [row for row, digest in enumerate(digests) if digest and digest not in seen]

@@ -60,7 +60,7 @@ def check_room(count: int, size: int, problems: list[str]) -> None:
     if count * size * size * 3 > MAX_LOADED_BYTES:
         limit = f"the limit of {MAX_LOADED_BYTES >> 30} GiB in memory"
         fix = "use fewer shots, fewer test images or a smaller size"
-        raise_problems([*problems, f"{counted(count, 'image')} of size {size} pass {limit}; {fix}"])
+        raise_problems([*problems, f"{counted(count, 'image')} of size {size} would exceed {limit}; {fix}"])
 
 
 def load(items: Sequence[Item], size: int, decoding: Decoding) -> Loaded:

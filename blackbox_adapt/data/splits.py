@@ -93,7 +93,7 @@ class Splits:
                 break
             notes.append(f"Left out the split {name!r}, which has no labels")
         if unused:
-            notes.append(f"Left out what is beside the training and test splits: {some(unused)}")
+            notes.append(f"Left out what belongs to neither the training nor the test split: {some(unused)}")
         return listing, notes
 
     def together(self) -> Listing:

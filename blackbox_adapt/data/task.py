@@ -152,7 +152,7 @@ def _draw(
         if shots and len(group) < shots:
             short.append(f"{name} ({len(group)})")
     if short:
-        notes.append(f"Classes with fewer than {shots} images, all of them used: {some(short, 20)}")
+        notes.append(f"These classes have fewer than {shots} images, so all are used: {some(short, 20)}")
     return drawn
 
 

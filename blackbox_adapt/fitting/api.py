@@ -58,7 +58,7 @@ def plan_fit(
 
     Keywords:
         test: Labelled images to score on, in any form that `data` takes.
-        unlabelled: Images without labels that teach the local head, in any form that `predict` takes.
+        unlabelled: Images without labels that teach the local classifier, in any form that `predict` takes.
         labels: A text for each class, as a `class,text` CSV file or a mapping; or only their names.
         shots: The number of training images to draw for each class. By default all are used.
         method: "gated", "caption", "blackvip", "bar", "vp", or "none" for no prompt.
@@ -67,11 +67,11 @@ def plan_fit(
         encoder: The local model: a transformers backbone, "scratch", "pca" or "none".
         prompt_only: Fit no readout, so that the provider's own answer is the class.
         tolerance: The points of accuracy that routing may give up, against sending every image.
-        size: The side of the images that are sent, in pixels.
+        size: The width and height that every image is resized to, in pixels.
         budget: The most images to send for learning.
         max_cost: The most US dollars to spend, test images included.
         rate: The most images to send in a second.
-        seed: Fixes the shots and every random draw.
+        seed: The seed for every random choice, including which images `shots` draws.
     """
     arguments = {key: value for key, value in locals().items() if key != "provider"}
     for name, count in {"shots": shots, "size": size, "budget": budget, "seed": seed}.items():
@@ -83,15 +83,16 @@ def plan_fit(
     provider = as_provider(provider)
     if provider is None and not has_local_head(chosen):
         raise UsageError(
-            "--provider none needs an encoder and a readout: use the default method and encoder."
+            "--provider none relies on the local classifier, and these options leave it out. "
+            "Use the default method and encoder, without --prompt-only."
         )
     if not isinstance(tolerance, int | float) or not 0 <= tolerance <= 100:
         raise UsageError(f"tolerance is in points of accuracy, from 0 to 100, not {tolerance!r}.")
     teaches = provider is not None and has_local_head(chosen)
     if unlabelled is not None and not teaches:
         raise UsageError(
-            "--unlabelled teaches the local head with the provider's replies, so it needs a provider, an "
-            "encoder and a readout. Leave it out, or use the default method without --prompt-only."
+            "--unlabelled teaches the local classifier with the provider's replies, so it needs a provider, "
+            "an encoder and a readout. Leave it out, or use the default method without --prompt-only."
         )
     task = load_inputs(
         data, test, unlabelled, labels, size=image_size(provider, size), shots=shots, seed=seed
@@ -101,7 +102,7 @@ def plan_fit(
 
     pool = Pool.of(task.unlabelled if teaches else [], task, seed)
     if unlabelled is not None and not len(pool.examples):
-        raise DataError("--unlabelled holds no readable image that is not a training or test image too.")
+        raise DataError("--unlabelled holds no readable image apart from the training and test images.")
     labelled = Labels(
         train.targets, find_copies(shrink(train.pixels), train.targets, train.names), len(train.classes)
     )

@@ -76,15 +76,15 @@ def summarise(
         _add_route(results, candidate.student.trade_off, tolerance)
     if results.route and not results.route.send_below:
         results.notes.append(
-            "Having learned from the provider's replies, the local head is expected to stay within "
-            f"--tolerance {tolerance:g} of sending every image. So predictions send none, unless you pass "
+            "The local classifier has learned from the provider's replies, and is expected to lose no more "
+            f"accuracy than --tolerance {tolerance:g} allows. So predicting sends no images unless you pass "
             "--send all."
         )
     elif candidate.scored and not results.route and not results.share_sent:
         # Only a fit with a provider looks for a correction.
         results.notes.append(
-            "The provider adds too little to the local head to pay for, so predictions send no image."
-            + " --provider none does about as well without sending any to learn."
+            "The provider adds too little accuracy to be worth paying for, so predicting sends no images."
+            + " A fit with --provider none would do about as well, and would be free."
             * (not candidate.training.correction)
         )
     return results

@@ -44,20 +44,22 @@ def notes_on_shots(labels: Labels, settings: Settings) -> list[str]:
     if groups < len(labels):
         notes.append(
             f"Some training images are copies or near copies: the {len(labels):,} images form {groups:,} "
-            "groups. Each group counts as one image, and is left out as a whole for estimates."
+            "groups. The fit counts each group as one image, so that copies do not inflate its estimates."
         )
     if not len(labels):
         notes.append(
-            "Without labelled images, the provider's own answer is taken as right. Nothing is estimated; use "
-            "--test to measure the adapter."
+            "There are no labelled images, so the fit takes the provider's own answers as right and cannot "
+            "estimate accuracy. Use --test to measure it."
         )
     elif settings.guarded and not labels.can_cross_validate:
         notes.append(
-            "With one image a class none can be left out, so there is no prompt and no estimate for the "
-            "adapter, and its confidences are rough."
+            "With only one image per class, the fit has none to spare for checking. So it tries no prompt, "
+            "it cannot estimate the adapter's accuracy, and the confidences are only rough."
         )
     elif settings.guarded and settings.prompt != "none" and not labels.enough:
-        notes.append(f"No prompt is tried: checking one takes {MIN_SHOTS} different images a class.")
+        notes.append(
+            f"No prompt is tried, because checking one takes at least {MIN_SHOTS} different images per class."
+        )
     return notes
 
 

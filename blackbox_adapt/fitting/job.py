@@ -141,12 +141,14 @@ class Job:
         # Only a replay can tell whether a provider without an identity is still the same.
         if self.test_digest in (None, finished["test"]) and (not provider or provider.info.identity):
             if self.plan.budget < finished["budget"]:
-                log.warning("%s holds this fit, finished under a higher cap. It is kept.", folder.out)
+                log.warning(
+                    "%s already holds this fit, made with a higher budget, so it is kept.", folder.out
+                )
             return self._saved_adapter(folder.out)
         if self.plan.budget < finished["budget"]:
             raise UsageError(
                 f"{folder.out} holds this fit, finished with a budget of {finished['budget']:,}. "
-                "Give at least that cap, or use another --out."
+                "Allow at least that many images, or use another --out."
             )
         return None
 

@@ -86,15 +86,17 @@ def make_plan(
             problem = (
                 f"--max-cost is too small: this fit needs {least + scoring:,} images, or ${dollars:,.4g}"
             )
-            problem += f", of which ${errands:,.4g} is for the provider's texts" if errands else ""
+            problem += (
+                f", of which ${errands:,.4g} is for sending the texts to the provider" if errands else ""
+            )
         else:
             break
         if not (optional := [cost for cost in funded if cost.optional and cost.least]):
             raise UsageError(f"{problem}. Raise it, or use fewer --shots.")
         funded.remove(dearest := max(optional, key=lambda cost: cost.passes * images + cost.least))
         notes.append(
-            f"The fit goes without {dearest.name}: with that it takes at least {least:,} images, "
-            "which is more than the cap leaves."
+            f"The fit goes without {dearest.name}: with that it would need at least {least:,} images, "
+            "which is more than --budget or --max-cost allows."
         )
 
     cap = cap if room is None else min(cap, room - scoring)

@@ -61,7 +61,7 @@ class RunFolder:
         raise UsageError(
             f"The folder {self.out} already holds {reason}. "
             "Only more images or classes can be added in place. Use another --out, or "
-            "--fresh to replace it and ask the provider anew."
+            "pass --fresh to replace it, which pays for the provider's replies again."
         )
 
     @contextmanager
@@ -231,5 +231,6 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError):
         raise AdapterError(
-            f"{path} is damaged. Restore it, or use another --out: paid replies stay cached."
+            f"{path} is damaged. Restore it, or use another --out. The replies that you paid for are "
+            "still in the cache."
         ) from None

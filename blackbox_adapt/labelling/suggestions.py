@@ -69,12 +69,12 @@ def suggest(
         merge: Also list the training images of `data` there, with their labels.
         encoder: The local model that compares the images, as for `fit`.
         sample: The most images to look at, drawn at random. It bounds the time and the memory.
-        seed: Fixes that draw.
+        seed: The seed for drawing that sample.
         on_progress: Called with the number of images looked at so far, and their total.
     """
     sample = _sample_size(count, sample)
     if encoder == "none":
-        raise UsageError("Suggesting needs an encoder. Those without a download are pca and scratch.")
+        raise UsageError("Suggesting needs an encoder. To avoid a download, use --encoder pca or scratch.")
     if merge and (data is None or out is None):
         raise UsageError("--merge copies the labels of --data into --out, so it needs both.")
     if out is not None:
@@ -82,7 +82,9 @@ def suggest(
     notes: list[str] = []
     items, (labelled, tests) = find_images(images, notes), _labelled(data)
     if out is not None and not all(_is_listable(item) for item in chain(items, labelled if merge else ())):
-        raise UsageError("A manifest lists files, and some of these images are not files. Leave out `out`.")
+        raise UsageError(
+            "Some of these images are not files, so a CSV file cannot list them. Leave out `out`."
+        )
     # A path that is mistyped must not hide among the files that the sample passes over.
     paths = filter(is_path, images if isinstance(images, list | tuple) else [images])
     raise_problems(
@@ -92,9 +94,9 @@ def suggest(
     draw = random.Random(seed)
     drawn = list(islice(_unlabelled(items, labelled + tests, draw), sample + 1))
     if len(drawn) > sample:
-        notes.append(f"Chose among a random {sample:,} of the {len(items):,} images. --sample changes that.")
+        notes.append(f"Looked at a random {sample:,} of the {len(items):,} images. --sample sets how many.")
     if not (drawn := drawn[:sample]):
-        raise DataError("There is nothing to suggest: no image was found that is not labelled already.")
+        raise DataError("There is nothing to suggest: no unlabelled image was found.")
     known = _some_of_each_class(labelled, draw)
     looked_at = known + [items[index] for index in drawn]
     rows, features = _describe(looked_at, _encoder(encoder, looked_at[::-1], seed), notes, on_progress)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..adapter import Adapter
 from ..core.paths import write_atomically
-from ..core.wording import dollars, percent
+from ..core.wording import percent, priced
 from ..data import LabelledImages
 from .chart import cost_curve, coverage_curve, learning_curve, reliability_plot
 from .confusion import confusion
@@ -57,5 +57,5 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"percent": percent, "dollars": dollars, "number": "{:,}".format}
+    environment.filters |= {"percent": percent, "priced": priced, "number": "{:,}".format}
     return environment.get_template("report.html")

@@ -65,7 +65,7 @@ def test_the_default_models_adapt_to_real_digits(tmp_path):
 def test_fit_evaluate_and_predict(data):
     fitted = run("fit", *TOY, "--data", data, "--budget", 300, "--json")
     results = json.loads(fitted.stdout)
-    assert "Free estimate" in fitted.stderr
+    assert "Without a provider, the local classifier gets" in fitted.stderr
     assert {
         "images_sent",
         "test_images_sent",
@@ -75,9 +75,9 @@ def test_fit_evaluate_and_predict(data):
     } <= results.keys()
     table = run("fit", *TOY, "--data", data, "--budget", 300).output
     assert "Nothing is sent" in table and "Plan" not in table
-    assert all(text in table for text in ("Zero-shot", "Local encoder alone", f"{results['accuracy']:.1%}"))
+    assert all(text in table for text in ("Provider alone", "Local classifier", f"{results['accuracy']:.1%}"))
     assert (
-        f"Accuracy {results['accuracy']:.1%} on 15 images"
+        f"gets {results['accuracy']:.1%} of 15 images right"
         in run("evaluate", results["out"], "--data", data).stdout
     )
 
@@ -242,7 +242,7 @@ def test_the_amount_that_the_user_confirms_is_a_cap(data, monkeypatch):
     questions = []
     monkeypatch.setattr("blackbox_adapt.cli.options.ask", lambda question, _: questions.append(question))
     with PlainServer() as server:
-        provider = ["--provider", "http", "-o", f"url={server.url}", "-o", "price=0.01"]
+        provider = ["--provider", "http", "-o", f"url={server.url}", "-o", "price=0.01", "-oconcurrency=1"]
         run(
             "fit",
             *provider,

@@ -38,7 +38,7 @@ def test_every_method_gets_a_row_and_the_same_command_repeats_it(command, tmp_pa
     table = command("--budget 300 --seeds 0,1").stdout
     assert all(
         name in table
-        for name in ("zero-shot", "local head", "95% interval", "gated", "blackvip", "bar", "vp")
+        for name in ("zero-shot", "local classifier", "95% interval", "gated", "blackvip", "bar", "vp")
     )
     assert (tmp_path / "out/comparison.png").read_bytes().startswith(b"\x89PNG")
     saved = json.loads((tmp_path / "out/comparison.json").read_text())
@@ -124,7 +124,7 @@ def test_other_test_images_are_scored_anew(tmp_path):
         ({"methods": ["gated"], "preset": "eurosat"}, "published settings"),
         ({"settings": {"bar.optimiser": "adam"}}, "bar: Unknown optimiser"),
         ({"settings": {"gated.radius": 1}}, "names no method"),
-        ({"settings": {"vp.readout": True}}, "like readouts"),
+        ({"settings": {"vp.readout": True}}, "all methods get a readout"),
     ],
 )
 def test_mistakes_are_found_before_any_image_is_sent(change, message):
@@ -155,7 +155,7 @@ def test_labels_that_are_not_the_classes_give_no_prompt_in_place_of_zero_shot(re
 def test_methods_that_need_no_encoder_are_compared_where_none_loads(tmp_path):
     results = compare(colour_provider(), TRAIN, **SMALL | {"encoder": str(tmp_path)})
     assert [row["method"] for row in results["rows"]] == ["zero-shot", "vp", "bar"]
-    assert "no row for the local head" in results["notes"][-1]
+    assert "no row for the local classifier" in results["notes"][-1]
 
 
 def test_rows_give_the_mean_and_the_sample_deviation():

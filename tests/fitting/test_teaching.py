@@ -138,7 +138,7 @@ def test_class_names_and_unlabelled_images_are_enough(tmp_path):
             {"unlabelled": POOL, "labels": {"a": "a", "b": "b"}},
             "labels are the classes",
         ),
-        ({}, {"data": TRAIN, "unlabelled": POOL, "prompt_only": True}, "teaches the local head"),
+        ({}, {"data": TRAIN, "unlabelled": POOL, "prompt_only": True}, "teaches the local classifier"),
         ({}, {"data": TRAIN, "unlabelled": TRAIN[0]}, "no readable image"),
         ({}, {"data": TRAIN, "tolerance": -1}, "from 0 to 100"),
     ],
@@ -198,7 +198,7 @@ def test_a_dry_run_counts_the_cache_and_advises_the_free_path(tmp_path):
     ]
     command += ["--encoder", "pca", "--max-cost", "5"]
     said = CliRunner().invoke(main, [*command, "--out", str(tmp_path / "first")]).output
-    assert said.splitlines()[-1].startswith("The adapter gets an estimated 100.0% right and sends no image")
+    assert "The adapter gets an estimated 100.0% of images right.\nIt sends no image" in said
     said = CliRunner().invoke(main, [*command, "--out", str(tmp_path / "second"), "--dry-run"]).output
     assert "replies to 24 of those images, which takes $0.24 off" in said
     assert "--provider none fits without one" in said
