@@ -13,7 +13,7 @@ from torch import Tensor
 from ..provider import ProviderInfo
 from .cache import Entry, ReplyCache
 from .call import Call
-from .drift import digest
+from .drift import ModelChanged, digest
 from .probes import Prober, Round
 from .reference import CARDS, cards
 from .replies import Answers, Batch, Reader, Row
@@ -71,7 +71,9 @@ class Channel:
                 rows.update(self.rows(positions, batch))
 
             positions, real = range(len(images)), partial(examples[:2].split, 1)
-            self.sender.send(Call(images, positions, bill, deliver, real, positions if alone else ()))
+            self.sender.send(call := Call(images, positions, bill, deliver, real, positions if alone else ()))
+            if call.misfits and len(call.failed_at) > 1:
+                raise ModelChanged("its replies keep having other labels or another form than before")
             return [digest(rows[p], self.info.labels) if p in rows else None for p in positions]
 
         batches = self.sender.batch_size(examples) > 1

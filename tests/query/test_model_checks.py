@@ -143,6 +143,18 @@ def test_renamed_labels_are_refused_even_just_after_a_check(form, rename, stored
     assert labels(adapter.predict(images)) == expected
 
 
+@pytest.mark.parametrize("card", range(CARDS))
+def test_renamed_labels_are_a_change_whichever_card_is_sent_first(card, monkeypatch):
+    """One card's label is new to this adapter, so only that card's renamed reply has an acceptable form."""
+    monkeypatch.setattr(guard._CHOICE, "randrange", lambda _: card)
+    model = Model("label")
+    adapter = as_format_1(model.fit())
+    adapter.predict(new_images(3, seed=2)[0])
+    model.change = renamed(str.upper)
+    with pytest.raises(ModelChanged):
+        adapter.predict(new_images(6)[0], fresh=True)
+
+
 def test_an_adapter_of_format_1_is_protected_from_its_first_large_job(tmp_path, monkeypatch):
     model = Model()
     adapter = as_format_1(model.fit())
