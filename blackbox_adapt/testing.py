@@ -136,14 +136,19 @@ class _Run:
             self.provider = bind_texts(self.provider, _TEXTS)
             _require(list(self.provider.info.labels or ()) == _TEXTS, "with_texts must set info.labels.")
             changed = self.provider.info.identity != unbound.identity
-            _require(changed or not unbound.identity, "with_texts must put the texts in a copy's identity.")
+            _require(
+                changed or not unbound.identity, "with_texts must return a copy whose identity has the texts."
+            )
         self.info = info = self.provider.info
         identity = json.dumps(dict(info.identity), allow_nan=False, ensure_ascii=False)
         _require(redact(identity, self.provider.secrets) == identity, "info.identity holds a secret.")
         _require(info.kind in get_args(ScoreKind), f"info.kind must be one of {get_args(ScoreKind)}.")
-        _require(min(info.max_batch, info.max_concurrency) >= 1, "max_batch and max_concurrency start at 1.")
+        _require(
+            min(info.max_batch, info.max_concurrency) >= 1,
+            "max_batch and max_concurrency must be at least 1.",
+        )
         sizes_fit = 1 <= info.min_size <= info.image_size <= (info.max_size or math.inf)
-        _require(sizes_fit, "info.image_size must lie from min_size to max_size.")
+        _require(sizes_fit, "info.image_size must lie between min_size and max_size.")
         _require(info.rate is None or info.rate > 0, "info.rate must be positive or None.")
         _require(info.price is None or info.price >= 0, "info.price must be at least 0, or None.")
         self.reader, self.images = Reader(info), _images(info.image_size)
@@ -158,7 +163,7 @@ class _Run:
         self.alone = [self._ask(image[None])[0] for image in self.images]
         if self.provider.scores_text:
             labels = {label for row in self.alone if isinstance(row, dict) for label in row}
-            _require(labels <= set(_TEXTS), "Replies must be keyed by the bound texts.")
+            _require(labels <= set(_TEXTS), "The labels in a reply must be the texts given to with_texts.")
 
     def sensitivity(self) -> None:
         # Bare labels and empty replies can rightly be the same for four abstract pictures.
@@ -205,7 +210,7 @@ class _Run:
     def _compare(self, rows: Sequence[Row], problem: str) -> None:
         gap = self._largest_gap(rows, [i % _DISTINCT for i in range(len(rows))])
         _require(
-            gap <= self.tolerance, f"{problem} (by {gap:.2g} in log units; {self.tolerance} is allowed)."
+            gap <= self.tolerance, f"{problem} (logits differ by {gap:.2g}, and {self.tolerance} is allowed)."
         )
 
     def _largest_gap(self, rows: Sequence[Row], images: Sequence[int]) -> float:

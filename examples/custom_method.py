@@ -1,4 +1,6 @@
-"""A researcher's own prompt and optimiser. From the repository's root, against the method that they vary:
+"""Write your own prompt and optimiser, and compare them with a built-in method.
+
+Run this from the repository's root. It compares `vp` with a variant, `mine`, that uses the two classes:
 
     bbadapt compare --provider local-clip --data demo --methods vp,mine=vp \
         --set mine.prompt=examples.custom_method:ToneCurve \
@@ -16,7 +18,7 @@ from blackbox_adapt.settings import Settings
 
 
 class ToneCurve(Prompt):
-    """A gain and an offset for each colour. Its parameters are found, trained and saved for it."""
+    """A gain and an offset for each colour. bbadapt finds, trains and saves the parameters."""
 
     def __init__(self, settings: Settings, shape: PromptShape) -> None:
         super().__init__(settings, shape)

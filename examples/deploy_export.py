@@ -1,7 +1,9 @@
-"""From image to HTTP provider to class, without bbadapt: numpy, Pillow, and onnxruntime or torch.
+"""Classify images with an exported adapter and an HTTP provider, without bbadapt.
 
-bbadapt export ADAPTER --format onnx --out prompt.onnx
-python examples/deploy_export.py prompt.onnx IMAGE... --url http://localhost:8000/classify
+It needs only numpy, Pillow, and either onnxruntime or torch.
+
+    bbadapt export ADAPTER --format onnx --out prompt.onnx
+    python examples/deploy_export.py prompt.onnx IMAGE... --url http://localhost:8000/classify
 """
 
 import argparse

@@ -17,7 +17,7 @@ parser.add_argument("--out", type=Path, default=Path("runs/from-python"))
 arguments = parser.parse_args()
 
 provider = load_provider("local-hf", model=arguments.model)
-# In place of "demo", give a folder of class folders, a CSV manifest, or (images, labels).
+# In place of "demo", give a folder of class folders, a CSV file of paths and labels, or (images, labels).
 adapter = fit(provider, "demo", shots=8, encoder=arguments.encoder, budget=400, out=arguments.out)
 print(f"Test accuracy: {adapter.results['accuracy']:.1%}, for {adapter.results['images_sent']} images sent")
 print(f"Report: {arguments.out / 'report.html'}")

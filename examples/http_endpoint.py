@@ -55,7 +55,7 @@ def main() -> None:
     parser.add_argument("--out", help="A folder for the adapter and its report.")
     out = parser.parse_args().out
     with serving() as url:
-        # With a price, max_cost caps everything that the fit sends.
+        # With a price, max_cost limits everything that the fit sends.
         provider = load_provider("http", url=url, price=0.001)
         adapter = fit(provider, "demo", shots=8, encoder="pca", size=32, max_cost=0.75, rate=500, out=out)
     print(f"Test accuracy: {adapter.results['accuracy']:.1%}, for ${adapter.results['cost_usd']:.2f}")

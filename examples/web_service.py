@@ -1,10 +1,10 @@
-"""A web service whose requests share one Predictor, and so one cap, one rate limit and one cache.
+"""A web service whose requests share one Predictor, and so one spending limit, one rate limit and one cache.
 
     pip install flask waitress
     python examples/web_service.py my-adapter --max-cost 20
     curl --data-binary @photo.jpg http://127.0.0.1:8000/predict
 
-It has no authentication, and whoever can reach it spends your money: put your own gateway before it.
+It has no authentication, and anyone who can reach it can spend your money, so put it behind your own gateway.
 """
 
 import argparse

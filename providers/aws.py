@@ -24,9 +24,11 @@ def missing_boto3() -> str | None:
 
 
 class AwsOptions(RemoteOptions):
-    region: str | None = Field(None, description="By default, that of the AWS configuration.")
-    profile: str | None = Field(None, description="A profile of the AWS configuration.")
-    endpoint_url: PlainUrl | None = Field(None, description="Another endpoint, such as a VPC's.")
+    region: str | None = Field(None, description="The AWS region. By default, your configured one.")
+    profile: str | None = Field(None, description="The profile to use from your AWS configuration.")
+    endpoint_url: PlainUrl | None = Field(
+        None, description="Call this address instead, such as a VPC endpoint."
+    )
 
 
 class AwsClient:

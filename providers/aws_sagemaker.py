@@ -23,13 +23,17 @@ class SageMakerOptions(AwsOptions, FormatOptions):
     variant: str | None = Field(None, description="The production variant; set it if there are several.")
     target_model: str | None = Field(None, description="The model of a multi-model endpoint.")
     component: str | None = Field(None, description="The inference component.")
-    content_type: str = Field("application/x-image", description="The type of a raw upload.")
-    max_bytes: int | None = Field(6_291_456, ge=1024, description="The largest request; 4 MB if serverless.")
+    content_type: str = Field(
+        "application/x-image", description="The content type when the body is just the image."
+    )
+    max_bytes: int | None = Field(
+        6_291_456, ge=1024, description="The most bytes in a request. Serverless endpoints take 4 MB."
+    )
 
     @model_validator(mode="after")
     def _no_texts(self) -> Self:
         if self.takes_texts:
-            raise ValueError("this provider does not bind texts; write them out in `body`")
+            raise ValueError("this provider cannot fill in the texts, so write them out in `body`")
         return self
 
 

@@ -19,7 +19,7 @@ _LEAD_IN = r"[\s(*]*(?i:(?:the )?answer(?: is)?[\s:(*]+)?"
 _FILLER = "a an answer appears be class image is it its like looks of photo picture s shows that the this to"
 #: This many digits among the likely tokens, and no longer number, show a tokenizer that splits numbers.
 _MOST_DIGITS = 7
-_BY_NAME = "Read the answer by name with -o logprobs=false."
+_BY_NAME = "Pass -o logprobs=false to have the model write out the class instead."
 
 
 class NoAnswer(ProviderError):

@@ -27,7 +27,9 @@ _SAME_TEXT = 0.99999
 
 class EmbedderOptions(RemoteOptions):
     # CLIP's training ends at this scale, and SigLIP's near it, so losses behave as they do in the papers.
-    logit_scale: float = Field(100, gt=0, description="A score is this times the cosine of image and text.")
+    logit_scale: float = Field(
+        100, gt=0, description="A score is the cosine between two vectors, multiplied by this."
+    )
 
     def identity(self, provider: str, model: str | None, **requests: Any) -> dict[str, Any]:
         """An export passes `scoring` on, so it has all that a deployment needs to get the same scores."""

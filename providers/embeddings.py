@@ -35,19 +35,25 @@ class EmbeddingsOptions(EndpointOptions, EmbedderOptions):
     model: str | None = Field(None, description='Sent as the field "model" of each request.')
     image_body: Body = Field(
         {"modality": "image", "input": [f"data:image/png;base64,{IMAGE}"]},
-        description=f'The JSON for images, with the base64 PNG for "{IMAGE}".',
+        description=f'The JSON to send for images. "{IMAGE}" becomes the PNG in base64.',
     )
-    text_body: Body = Field({"input": [TEXT]}, description=f'The JSON for texts, with each for "{TEXT}".')
+    text_body: Body = Field(
+        {"input": [TEXT]}, description=f'The JSON to send for texts. "{TEXT}" becomes the text.'
+    )
     vectors_path: JmesPath = Field(
         "sort_by(data, &not_null(index, `0`))[].embedding", description="JMESPath to the list of vectors."
     )
     batch: int | None = Field(
-        None, ge=1, description=f"Images in one request: {_BATCH} if they are in a list."
+        None,
+        ge=1,
+        description=f"The most images in a request. By default {_BATCH}, if image_body has a list.",
     )
-    image_size: int = Field(224, ge=1, description="The side of the images that the model expects.")
-    text_price: float | None = Field(None, ge=0, description="US dollars a text; unset, an image's price.")
+    image_size: int = Field(224, ge=1, description="The width and height that the model expects.")
+    text_price: float | None = Field(
+        None, ge=0, description="US dollars per text. By default, the price of an image."
+    )
     text_model: str | None = Field(
-        None, description="Embed the texts here, with this copy of the checkpoint."
+        None, description="Embed the texts on this machine, with this copy of the service's checkpoint."
     )
 
     @model_validator(mode="after")

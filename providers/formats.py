@@ -39,9 +39,11 @@ class ModelOptions(RemoteOptions):
     """What a self-hosted model does not say about itself."""
 
     kind: ScoreKind = Field("probabilities", description="What the scores are.")
-    labels: Names | None = Field(None, description="The names of an array reply's columns, in order.")
-    image_size: int = Field(224, ge=1, description="The side of the images that the model expects.")
-    batch: int = Field(1, ge=1, description="Images in one request.")
+    labels: Names | None = Field(
+        None, description="The names of the scores, if a reply is a list of numbers."
+    )
+    image_size: int = Field(224, ge=1, description="The width and height that the model expects.")
+    batch: int = Field(1, ge=1, description="The most images in one request.")
 
     def info(self, identity: dict[str, Any], host: str, max_request_bytes: int | None = None) -> ProviderInfo:
         return ProviderInfo(
@@ -57,12 +59,12 @@ class ModelOptions(RemoteOptions):
 
 
 class FormatOptions(ModelOptions):
-    content_type: str = Field("image/png", description="The type of a raw upload.")
+    content_type: str = Field("image/png", description="The content type when the body is just the image.")
     field: str | None = Field(None, description="Upload as this field of a multipart form.")
     body: Annotated[dict[str, Any] | list[Any], FromJson] | None = Field(
-        None, description=f'Upload this JSON, with the base64 PNG for "{IMAGE}".'
+        None, description=f'Send this JSON. "{IMAGE}" becomes the PNG in base64.'
     )
-    results_path: JmesPath | None = Field(None, description="JMESPath to a list with one result an image.")
+    results_path: JmesPath | None = Field(None, description="JMESPath to a list with one result per image.")
     labels_path: JmesPath | None = Field(None, description="JMESPath from a result to its labels.")
     scores_path: JmesPath | None = Field(None, description="JMESPath from a result to its scores.")
     error_path: JmesPath | None = Field(None, description="JMESPath from a result to its error, if any.")

@@ -31,8 +31,10 @@ class VertexOptions(EmbedderOptions):
     dimension: Annotated[Literal[128, 256, 512, 1408], BeforeValidator(int)] = Field(
         1408, description="The length of a vector."
     )
-    key_file: str | None = Field(None, description="A service account's key, in place of the default login.")
-    endpoint_url: PlainUrl | None = Field(None, description="Another address than the region's.")
+    key_file: str | None = Field(
+        None, description="A service account's key file, to use instead of your default login."
+    )
+    endpoint_url: PlainUrl | None = Field(None, description="Call this address instead of the region's.")
     text_price: float = Field(0.0002, ge=0, description="US dollars for 1,000 characters of text.")
 
 

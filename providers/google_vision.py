@@ -26,7 +26,7 @@ class GoogleOptions(KeyOptions):
     concurrency: int = concurrency_field(16)
     endpoint_url: PlainUrl = Field("https://vision.googleapis.com", description="The API's address.")
     model: Literal["builtin/stable", "builtin/latest"] = Field(
-        "builtin/stable", description="Google updates both without notice."
+        "builtin/stable", description="The model to call. Google updates both without notice."
     )
     max_results: int = Field(1000, ge=1, description="Labels to ask for; the service may give fewer.")
 

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 class HttpOptions(EndpointOptions, FormatOptions):
     url: Url = Field(description="Where to POST images.")
-    max_texts: int = Field(64, ge=0, description=f'Class and probe texts to send for "{TEXTS}" in `body`.')
+    max_texts: int = Field(
+        64, ge=0, description=f'How many texts replace "{TEXTS}" in `body`, counting those of the classes.'
+    )
 
 
 class HttpEndpoint(Provider):

@@ -34,19 +34,19 @@ class KServeOptions(EndpointOptions, ModelOptions):
     input: str = Field("input", description="The input's name, if the metadata lacks it.")
     output: str | None = Field(None, description="The tensor of scores, if there are several outputs.")
     datatype: Literal["FP32", "FP16", "UINT8", "BYTES"] = Field(
-        "FP32", description="If the metadata lacks it; BYTES sends PNG files."
+        "FP32", description="The input's type, if the metadata lacks it. BYTES sends PNG files."
     )
     layout: Literal["NCHW", "NHWC"] = Field(
         "NCHW", description="The input's axes, if the metadata lacks them."
     )
     mean: Annotated[tuple[float, float, float], FromList] = Field(
-        (0, 0, 0), description="Floats are (pixel / 255 - mean) / std."
+        (0, 0, 0), description="A float input gets (pixel / 255 - mean) / std."
     )
     std: Annotated[tuple[PositiveFloat, PositiveFloat, PositiveFloat], FromList] = Field(
         (1, 1, 1), description="See `mean`."
     )
     binary: bool | None = Field(
-        None, description="Use binary tensors, which are far faster; unset, on Triton."
+        None, description="Send binary tensors, which is far faster. By default, only Triton gets them."
     )
     kind: Literal["logits", "probabilities", "confidences"] = Field(
         "logits", description="What the scores are."

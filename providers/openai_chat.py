@@ -35,17 +35,26 @@ _REASONING = "It reasons before it answers. Switch that off with the option `ext
 class OpenAIOptions(EndpointOptions):
     model: str = Field(description="A vision model.")
     url: Url = Field("https://api.openai.com/v1", description="The API's base URL.")
-    question: str = Field("Which of these best describes the image?", description="Asked before the choices.")
-    logprobs: bool = Field(True, description="false reads the written answer, which gives no scores.")
-    top_logprobs: int = Field(20, ge=1, description="Tokens to score; OpenAI allows 20 at most.")
-    detail: Literal["low", "high", "auto"] | None = Field(None, description="low is OpenAI's cheapest.")
-    image_size: int = Field(224, ge=1, description="The side of the images to send.")
+    question: str = Field(
+        "Which of these best describes the image?",
+        description="The question that comes before the list of classes.",
+    )
+    logprobs: bool = Field(
+        True, description="If false, read the model's written answer, which has no scores."
+    )
+    top_logprobs: int = Field(
+        20, ge=1, description="How many possible answers to score. OpenAI allows 20 at most."
+    )
+    detail: Literal["low", "high", "auto"] | None = Field(
+        None, description="How closely the model looks. On OpenAI, low is the cheapest."
+    )
+    image_size: int = Field(224, ge=1, description="The width and height of the images to send.")
     extra: Annotated[dict[str, Any], FromJson] | None = Field(
         None, description="More request fields, as JSON; null removes a field."
     )
     input_price: float | None = Field(None, ge=0, description="US dollars for a million input tokens.")
     output_price: float | None = Field(None, ge=0, description="US dollars for a million output tokens.")
-    image_tokens: int = Field(3000, ge=0, description="The most tokens in an image, for a plan's estimate.")
+    image_tokens: int = Field(3000, ge=0, description="The tokens per image that a plan's estimate assumes.")
 
     @model_validator(mode="after")
     def _both_prices(self) -> Self:

@@ -36,7 +36,7 @@ Variable = Annotated[str, StringConstraints(pattern=r"^[A-Z_][A-Z0-9_]*$")]
 
 
 def concurrency_field(default: int) -> Any:
-    return Field(default, ge=1, le=1024, description="Requests in flight at once.")
+    return Field(default, ge=1, le=1024, description="The most requests to have under way at once.")
 
 
 def timeout_field(default: float) -> Any:

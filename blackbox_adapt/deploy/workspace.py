@@ -52,7 +52,9 @@ class Workspace:
         try:
             lock = FileLock(self.folder / "lock").acquire(blocking=False)
         except Timeout:
-            raise UsageError(printable(f"Another command is writing {self._out}. Wait for it.")) from None
+            raise UsageError(
+                printable(f"Another command is writing {self._out}. Wait until it has finished.")
+            ) from None
         with lock:
             self.check()
             if not self._out.exists():

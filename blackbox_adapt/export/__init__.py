@@ -72,7 +72,7 @@ def choose_format(path: Path, format: str | None) -> str:
     if suffix in FORMATS and suffix != format:
         raise UsageError(f"{path.name} would hold the {format} format. End its name in .{format}.")
     if format == "onnx" and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise UsageError("ONNX needs the onnx extra: pip install onnx onnxscript onnxruntime")
+        raise UsageError("ONNX needs the `onnx` extra: run `pip install onnx onnxscript onnxruntime`.")
     return format
 
 

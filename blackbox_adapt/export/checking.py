@@ -53,9 +53,9 @@ def check(
         result.close_pixels >= _LEAST_CLOSE_PIXELS and result.probability_error <= _LARGEST_PROBABILITY_ERROR
     ):
         raise AdapterError(
-            f"The export differs from the adapter ({result.close_pixels:.2%} of values within one level, "
-            f"probabilities off by {result.probability_error:.2g}), so nothing was written. "
-            "Try the other --format."
+            f"The export differs from the adapter, so nothing was written. {result.close_pixels:.2%} of its "
+            "pixel values are within one grey level, and its probabilities are off by up to "
+            f"{result.probability_error:.2g}. Try the other --format."
         )
     return result
 

@@ -105,5 +105,5 @@ def _wait_briefly(running: list[Future[None]], health: Health) -> None:
     """Replies on their way are paid for. A second Ctrl-C gives them up."""
     if left := wait(running, 0.5).not_done:
         grace = min(max(_SHORTEST_GRACE, 2 * health.slowest), _LONGEST_GRACE)
-        log.warning("Waiting up to %.0f s to keep the replies in flight. Ctrl-C leaves at once.", grace)
+        log.warning("Waiting up to %.0f s for replies on their way. Press Ctrl-C again to leave now.", grace)
         wait(left, grace)

@@ -78,7 +78,7 @@ class FormCheck:
             self.width = width
         elif width != self.width:
             now, before = (f"{n} scores an image" if n else "scores by label" for n in (width, self.width))
-            raise Misfit(f"The provider returned {now} after {before}.")
+            raise Misfit(f"The provider returned {now}, but earlier it returned {before}.")
 
     def check_labels(self, row: dict[str, float], *, bare: bool | None) -> dict[str, float]:
         """`row`, with any secret blanked. `bare` says whether it came without scores; None is unknown."""
@@ -89,8 +89,8 @@ class FormCheck:
                 row = {redact(key, self._secrets) if key in unknown else key: row[key] for key in row}
             self._check_unknown(row, bare)
         if row and bare is not None and bare == self._scored and (bare or self._fitted):
-            now, before = ("bare labels", "scores") if bare else ("scores", "bare labels")
-            raise Misfit(f"The provider returned {now} ({_sample(row)}) after {before}.")
+            now, before = ("labels alone", "scores") if bare else ("scores", "labels alone")
+            raise Misfit(f"The provider returned {now} ({_sample(row)}), but earlier it returned {before}.")
         self.check_width(0)
         if self._fitted is None:
             self._learn(row, bare)
@@ -121,7 +121,9 @@ class FormCheck:
             recased = strange and not _folded(self._known).isdisjoint(_folded(row))
             if renamed or recased or (unscored and bare is None and self._scored):
                 new = _sample(row.keys() - self._known)
-                raise Misfit(f"The provider returned the labels {new} after {_sample(self._known)}.")
+                raise Misfit(
+                    f"The provider returned the labels {new}, but earlier it used {_sample(self._known)}."
+                )
 
     def _learn(self, row: Mapping[str, float], bare: bool | None) -> None:
         with self._lock:

@@ -179,8 +179,8 @@ class Guard:
             self._noise = self.reference.noise
         elif self._info.remote or self._info.may_cost:
             log.warning(
-                "The cap leaves no room for the %d images that record how the provider's model answers, "
-                "so a change of model may go unnoticed.",
+                "The spending limit leaves no room for the %d images that record how the provider's model "
+                "answers, so a change of model may go unnoticed.",
                 2 * CARDS,
             )
         self._passed(full=True, measured=self.reference is not None)
@@ -194,7 +194,9 @@ class Guard:
         order = usable[self._turn :] + usable[: self._turn]
         if not (first := int(min(max(count, 1 + prober.batches), len(order), prober.spare()))):
             if full and not (self._warned or self._in_fit):
-                log.warning("The cap leaves no room to check that the provider's model is unchanged.")
+                log.warning(
+                    "The spending limit leaves no room to check that the provider's model is unchanged."
+                )
             self._warned |= full
             return
         expected = [reference.replies[card] for card in order]

@@ -116,8 +116,8 @@ class Ledger:
             )
         except (ValueError, KeyError, TypeError, AttributeError, ArithmeticError):
             raise AdapterError(
-                f"The record of spending, {self._path}, is damaged. Restore it, or use another --out: "
-                "paid replies stay cached."
+                f"The record of spending, {self._path}, is damaged. Restore it, or use another --out. "
+                "The replies that you have paid for stay in the cache."
             ) from None
         # An older copy of the file must not undo what this process knows was sent.
         if sum(totals.sent.values()) >= sum(self._totals.sent.values()):

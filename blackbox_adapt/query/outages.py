@@ -106,7 +106,7 @@ class Outages:
         if failure.may_pass and failure.kind is not Kind.GARBLED:
             return Outage(
                 f"The provider still fails after many attempts: {failure.reason}. "
-                "Replies so far are kept; run the same command again when it is back."
+                "The replies so far are saved, so run the same command again when the provider is back."
             )
         return failure.error(failure.message)
 

@@ -41,7 +41,7 @@ class ImagesRejected(ProviderError):
     def __init__(self, errors: dict[int, str], replies: Replies) -> None:
         super().__init__(
             f"The provider rejected {len(errors):,} of {len(errors) + len(replies):,} images. "
-            f"The first: {errors[min(errors)]}"
+            f"The first error was: {errors[min(errors)]}"
         )
         self.errors = errors
         self.replies = replies

@@ -15,7 +15,7 @@ from PIL import Image
 
 from blackbox_adapt.errors import CapReached, Outage, ProviderError, TransientError, Unreachable, UsageError
 from blackbox_adapt.provider import from_function
-from blackbox_adapt.query import retry, store
+from blackbox_adapt.query import guard, retry, store
 from blackbox_adapt.query.layer import ImagesRejected, QueryLayer
 from blackbox_adapt.query.meter import Meter
 from blackbox_adapt.query.sender import png_bound
@@ -26,6 +26,7 @@ DEFAULT_BACKOFF = retry.BACKOFF
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     monkeypatch.setattr(retry, "BACKOFF", retry.Backoff(first=1e-4, longest=1e-3))
+    monkeypatch.setattr(guard, "_CHOICE", random.Random(0))
 
 
 def images(numbers, size=4):
@@ -124,7 +125,7 @@ def test_bad_replies_are_named_and_not_cached(reply, cause, recurring):
 def test_width_must_match_the_labels_and_earlier_replies():
     with pytest.raises(ProviderError, match="3 labels"):
         Service(labels=["a", "b", "c"]).ask([1])
-    with pytest.raises(ProviderError, match="2 scores an image after 1"):
+    with pytest.raises(ProviderError, match="2 scores an image, but earlier it returned 1"):
         Service(lambda numbers: torch.zeros(1, numbers[0]), max_batch=1).ask([1, 2])
 
 
