@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from blackbox_adapt.core.int8 import quantise, weight_bits
 from blackbox_adapt.core.pixels import calibration_cards, to_float, to_pixels
-from blackbox_adapt.core.pretrained import Checkpoint, ModelInput, best_device, cpu_has, half_precision
+from blackbox_adapt.core.pretrained import Checkpoint, ModelInput, best_device, half_precision
 from blackbox_adapt.errors import UsageError
 from blackbox_adapt.provider import ProviderInfo
 
 from .local_compiler import Compiler
-from .local_int8 import quantise
 from .local_options import LocalOptions
 
 #: Below this many weights, lower precision loses accuracy and saves no time.
@@ -37,7 +37,7 @@ class Runner:
         self.device = best_device(options.device)
         on_cpu = self.device.type == "cpu"
         precision = options.precision
-        has_int8 = on_cpu and cpu_has("avx512_vnni", "avx_vnni") and not options.compile
+        has_int8 = on_cpu and weight_bits() == 8 and not options.compile
         if precision == "int8" and not has_int8:
             raise UsageError("precision=int8 needs an x86 CPU with VNNI, and no compile. Use precision=auto.")
         if precision == "auto" and sum(weights.numel() for weights in tower.parameters()) < _SMALL_MODEL:

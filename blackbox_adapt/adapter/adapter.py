@@ -31,7 +31,7 @@ from .files import Manifest, damaged, read_adapter, write_adapter
 from .prediction import Prediction
 from .predictor import Predictor
 from .preprocessor import Preprocessor
-from .reconnect import is_familiar, match, stored_provider
+from .reconnect import chosen_device, is_familiar, match, stored_provider
 from .routing import Send
 
 log = logging.getLogger("blackbox_adapt")
@@ -77,7 +77,7 @@ class Adapter:
             return False
         if send == "none" and not self.local_head:
             raise UsageError(
-                "This adapter has no local head, so it cannot answer without its provider. "
+                "This adapter has no local classifier, so it cannot answer without its provider. "
                 "Fit again with the default method and encoder."
             )
         if send == "unsure" and not route:
@@ -160,6 +160,7 @@ class Adapter:
             if provider is None and "model" not in (options or {}):
                 record = self._bundle.provider(record)
             self._provider = match(as_provider(provider) or stored_provider(record, options or {}), record)
+            self.encoder.device = chosen_device(self._provider)
         return self._provider
 
     def preprocessor(self) -> nn.Module:
@@ -180,7 +181,7 @@ class Adapter:
         """For many calls under one cap. `fresh` asks the provider again instead of reading the cache.
 
         `send` says which images go to the provider: "unsure", "all" or "none". The default is "unsure",
-        or "all" for an adapter without a route. With `on_outage="local"`, the local head answers while the
+        or "all" for an adapter without a route. With `on_outage="local"`, the local classifier answers while the
         provider is down. `spending` is a file that keeps the count, so that the cap outlives the process.
         """
         if on_outage not in get_args(OnOutage):

@@ -68,6 +68,12 @@ def stored_provider(record: ProviderRecord, options: Mapping[str, Any]) -> Provi
     return load_provider(spec.name, **{**spec.options, **pinned, **options})
 
 
+def chosen_device(provider: Provider | None) -> str:
+    """The `device` option of a built-in local provider, which the local encoder follows."""
+    spec = provider and provider.spec
+    return spec.options.get("device", "auto") if spec and spec.name in HARMLESS else "auto"
+
+
 def is_familiar(encoder: EncoderSpec) -> bool:
     """Whether loading it downloads nothing but what a default fit would."""
     built_in = ("none", "pca", "scratch", resolve_settings("gated", None, None).encoder)
@@ -116,5 +122,7 @@ def match(provider: Provider, record: ProviderRecord) -> Provider:
         advice = "It is only right if both serve the same model: evaluate it."
         if info.remote and record.reference.tells_images_apart(info.kind):
             advice = "It goes on only if both give the same scores for its reference images."
-        logging.getLogger("blackbox_adapt").warning("%s, not to this provider. %s", fitted_to, advice)
+        logging.getLogger("blackbox_adapt").warning(
+            "%s, but you are using another provider. %s", fitted_to, advice
+        )
     return provider

@@ -20,6 +20,8 @@ def open_adapter(
     adapter = Adapter.load(folder, trust_code=trust_code)
     record = adapter.manifest.provider
     if not (adapter.sends(send) or (provider and send != "none")) or record is None:
+        # No provider is made, but the local encoder still goes where the user says.
+        adapter.encoder.device = options.get("device", "auto")
         return adapter
     # Naming a provider agrees to the options typed with it, and not to those in the adapter.
     if provider and not (record.spec and record.spec.name == provider and provider in HARMLESS):

@@ -37,7 +37,9 @@ def half_precision(device: torch.device) -> torch.dtype:
     """The 16-bit type that `device` computes natively, else float32."""
     if device.type != "cpu":
         return torch.float16
-    return torch.bfloat16 if cpu_has("avx512_bf16", "amx_bf16") else torch.float32
+    # oneDNN can be told to leave those instructions unused.
+    native = cpu_has("avx512_bf16", "amx_bf16") and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
 
 
 def same_but_for_rounding(outputs: Tensor, expected: Tensor) -> bool:

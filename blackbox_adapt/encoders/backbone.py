@@ -2,15 +2,21 @@
 
 import copy
 import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..core.pretrained import Checkpoint
+from ..core.int8 import quantise, weight_bits
+from ..core.pixels import calibration_cards
+from ..core.pretrained import Checkpoint, half_precision
 from ..errors import UsageError
 from .base import Encoder, EncoderSpec
+from .cpu_tuning import tune
 
 _PRETRAINED_SIZE = 224
 #: A seventh of the work, and still enough to tell where the subject is.
@@ -24,12 +30,13 @@ class PretrainedEncoder(Encoder):
 
     def __init__(self, spec: EncoderSpec) -> None:
         checkpoint = Checkpoint.find(spec.name, spec.revision)
-        super().__init__(EncoderSpec(checkpoint.name, spec.output, checkpoint.revision))
+        super().__init__(replace(spec, name=checkpoint.name, revision=checkpoint.revision))
         self.backbone = _load_backbone(checkpoint)
         # DINOv2's configuration names 518 px, but it takes any size, at a fifth of the cost for 224.
         any_size = checkpoint.config.model_type.startswith("dino")
         self.model_input = checkpoint.model_input(_PRETRAINED_SIZE if any_size else None)
-        self._glance_size = _GLANCE_SIZE if any_size else self.model_input.size
+        self._full_size = self.model_input.size
+        self._glance_size = _GLANCE_SIZE if any_size else self._full_size
         try:
             with torch.no_grad():
                 views = self._describe(torch.zeros(1, 3, _PRETRAINED_SIZE, _PRETRAINED_SIZE))
@@ -40,25 +47,44 @@ class PretrainedEncoder(Encoder):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the same revision, since the hooks that transformers adds do not pickle."""
-        return type(self), (self.spec,)
+        return type(self), (self.spec,), {"device": self.device}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))
-        vars(twin).update(copy.deepcopy(vars(self), memo))
+        # Packed int8 weights cannot be copied, and are made again when they are needed.
+        vars(twin).update(copy.deepcopy({k: v for k, v in vars(self).items() if k != "_in_int8"}, memo))
         return twin
 
     def forward(self, images: Tensor) -> Tensor:
         return torch.cat(list(self._describe(images).values()), 1)
 
     def glance(self, pixels: Tensor) -> Tensor:
-        usual, self.model_input.size = self.model_input.size, self._glance_size
+        self.model_input.size = self._glance_size
         try:
             return self.extract(pixels)
         finally:
-            self.model_input.size = usual
+            self.model_input.size = self._full_size
+
+    def _quickest(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+        if self.spec.int8 and device.type == "cpu" and weight_bits() and self._in_int8:
+            return self._in_int8
+        half = half_precision(device)
+        return self if half == torch.float32 else torch.autocast(device.type, half)(self)
+
+    @cached_property
+    def _in_int8(self) -> Self | None:
+        """A copy, since exports need the original. None for a model that int8 does not suit."""
+        twin = copy.deepcopy(self)
+        tune(twin.backbone)
+        # The rounding must be the same whether or not a glance came first.
+        twin.model_input.size = self._full_size
+        suited = quantise(twin, calibration_cards(_PRETRAINED_SIZE), narrowing_too=True)
+        twin.model_input = self.model_input
+        return twin if suited else None
 
     def _describe(self, images: Tensor) -> dict[str, Tensor]:
-        layers = self.backbone(pixel_values=self.model_input(images), output_hidden_states=True)
+        inputs = self.model_input(images).to(self.backbone.dtype)
+        layers = self.backbone(pixel_values=inputs, output_hidden_states=True)
         if self.spec.output == "summary":
             return {"summary": _split(layers.hidden_states[-1])[0]}
         depth = len(layers.hidden_states) - 1

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from ..core.pixels import to_float
-from ..core.pretrained import best_device, half_precision, within_memory
+from ..core.pretrained import best_device, within_memory
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class EncoderSpec:
     #: "views": several descriptions for a classifier to choose among. "summary": one vector.
     output: str
     revision: str | None = None
+    #: Whether a pretrained model runs in int8 on a CPU. It is recorded, so that an adapter keeps its rounding.
+    int8: bool = False
 
 
 class Encoder(nn.Module):
@@ -30,6 +33,8 @@ class Encoder(nn.Module):
         self.spec = spec
         #: The columns that each view takes.
         self.views: dict[str, slice] = {}
+        #: Where `extract` runs: "auto", or a name that torch knows.
+        self.device = "auto"
 
     @property
     def width(self) -> int:
@@ -47,16 +52,19 @@ class Encoder(nn.Module):
 
     @torch.no_grad()
     def extract(self, pixels: Tensor, *, exact: bool = False) -> Tensor:
-        """Features of 8-bit images, on their device; in half precision if faster, unless `exact`."""
+        """Features of 8-bit images, on their device; in a lower precision if faster, unless `exact`."""
         if not self.width or not len(pixels):
             return torch.zeros(len(pixels), self.width, device=pixels.device)
-        device = best_device()
+        device = best_device(self.device)
         self.to(device)
-        dtype = torch.float32 if exact or self.stored else half_precision(device)
-        with torch.autocast(device.type, half_precision(device), enabled=dtype != torch.float32):
+        forward = self if exact else self._quickest(device)
 
-            def describe(size: int) -> Tensor:
-                return torch.cat([self(to_float(batch.to(device))).float() for batch in pixels.split(size)])
+        def describe(size: int) -> Tensor:
+            return torch.cat([forward(to_float(batch.to(device))).float() for batch in pixels.split(size)])
 
-            features, _ = within_memory(describe, 8 if device.type == "cpu" else 64)
+        features, _ = within_memory(describe, 8 if device.type == "cpu" else 64)
         return features.to(pixels.device)
+
+    def _quickest(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+        """`forward`, or a faster form of it."""
+        return self

@@ -11,6 +11,7 @@ from diskcache import Cache
 from torch import Tensor
 
 from ..core.bytes_only import BytesOnly
+from ..core.int8 import weight_bits
 from ..core.paths import cache_dir
 from ..core.pretrained import best_device, half_precision
 from .base import Encoder
@@ -34,8 +35,9 @@ def cached_features(encoder: Encoder, pixels: Tensor, *, exact: bool = False) ->
 
 
 def _through_cache(encoder: Encoder, pixels: Tensor, exact: bool) -> Tensor:
-    device = best_device()
-    how = repr((astuple(encoder.spec), exact, device, half_precision(device), pixels.shape[1:])).encode()
+    device = best_device(encoder.device)
+    arithmetic = exact, device, half_precision(device), weight_bits()
+    how = repr((astuple(encoder.spec), arithmetic, pixels.shape[1:])).encode()
     keys = [hashlib.sha256(how + image.tobytes()).digest() for image in pixels.numpy()]
     with Cache(_folder(), disk=BytesOnly, size_limit=_MOST_BYTES) as cache:
         rows = [cache.get(key) for key in keys]

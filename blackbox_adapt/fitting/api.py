@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..adapter import Adapter
+from ..adapter.reconnect import chosen_device
 from ..core.registry import as_provider
 from ..core.signatures import passes_keywords_to
 from ..data import class_texts
@@ -133,9 +134,9 @@ def plan_fit(
         notes += left_out
 
     with seeded(seed):
-        local_model = load_encoder(
-            EncoderSpec(chosen.encoder, "views" if chosen.readout else prompt.encoder_output)
-        )
+        output = "views" if chosen.readout else prompt.encoder_output
+        local_model = load_encoder(EncoderSpec(chosen.encoder, output, int8=output == "views"))
+        local_model.device = chosen_device(provider)
         local_model.learn(train.pixels if train else pool.examples)
     training = TrainingSet(train, labelled, local_model, cached_features(local_model, train.pixels))
     if preset:

@@ -50,11 +50,16 @@ class FitIdentity:
             "provider": _provider_digest(provider),
             "settings": values | {"seed": seed, "encoder": asdict(encoder), "tolerance": tolerance},
         }
+        # A later setting is left out only where it is off, as it was then.
+        values_in_format_1 = {
+            key: value for key, value in values.items() if key != "main_components" or value
+        }
+        encoder_in_format_1 = {"name": encoder.name, "output": encoder.output, "revision": encoder.revision}
         format_1 = [
             {
                 "data": format_1_data_digest(data),
                 "provider": _provider_digest(bound),
-                "settings": digest([values | {"captions": captions}, seed, asdict(encoder)]),
+                "settings": digest([values_in_format_1 | {"captions": captions}, seed, encoder_in_format_1]),
             }
             for captions in (True, False)
         ]

@@ -157,7 +157,7 @@ def _some_of_each_class(labelled: list[Item], draw: random.Random) -> list[Item]
 
 def _encoder(name: str | None, items: list[Item], seed: int) -> Encoder:
     with seeded(seed):
-        encoder = load_encoder(EncoderSpec(name or METHODS["none"]["encoder"], "views"))
+        encoder = load_encoder(EncoderSpec(name or METHODS["none"]["encoder"], "views", int8=True))
         if encoder.stored:
             (batch,) = stream_images(items[:_LEARNED_FROM], size=_SIZE, batch_size=_LEARNED_FROM)
             if len(batch.pixels):

@@ -115,7 +115,7 @@ def test_a_wrong_key_is_no_outage(folder):
 
 def test_an_adapter_without_a_local_head_refuses_before_any_outage():
     adapter = fit(colour_provider(), colour_images(4), method="none", encoder="none")
-    with pytest.raises(BbadaptError, match="no local head"):
+    with pytest.raises(BbadaptError, match="no local classifier"):
         adapter.predictor(on_outage="local")
 
 

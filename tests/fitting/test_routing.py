@@ -73,7 +73,7 @@ def test_two_shots_are_too_few_to_choose_a_route_by():
 def test_an_adapter_without_a_readout_sends_everything(options):
     adapter = fit(colour_provider(), colour_images(4), budget=200, **options)
     assert adapter.evaluate(colour_images(2, seed=1))["share_sent"] == adapter.results["share_sent"] == 1
-    for send, message in (("none", "no local head"), ("unsure", "no route"), ("some", "must be")):
+    for send, message in (("none", "no local classifier"), ("unsure", "no route"), ("some", "must be")):
         with pytest.raises(BbadaptError, match=message):
             adapter.predictor(send=send)
 
