@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import json
 import shutil
-import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..core.paths import write_atomically
+from ..core.paths import staging, write_atomically
 from ..core.pretrained import Checkpoint
 from ..encoders import Encoder, EncoderSpec, load_encoder
 from ..errors import UsageError
@@ -87,10 +86,10 @@ def bundle_models(adapter: Adapter, folder: Path) -> list[Path]:
     models = folder / _INDEX.parent
     if not wanted:
         return []
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as staging:
+    with staging(folder) as staged:
         index = {}
         for role, (published, name, revision) in wanted.items():
-            _copy_model(_files_of(name, revision), copy := Path(staging, role))
+            _copy_model(_files_of(name, revision), copy := staged / role)
             index[role] = {"revision": published, "digest": Checkpoint.find(str(copy)).revision}
         # Without the index the folders are ignored, so a kill in between leaves a sound adapter.
         (folder / _INDEX).unlink(missing_ok=True)
@@ -98,7 +97,7 @@ def bundle_models(adapter: Adapter, folder: Path) -> list[Path]:
         for role in ("encoder", "provider"):
             shutil.rmtree(models / role, ignore_errors=True)
             if role in index:
-                Path(staging, role).replace(models / role)
+                (staged / role).replace(models / role)
         write_atomically(folder / _INDEX, json.dumps(index, indent=1).encode())
     return [models / role for role in index]
 

@@ -39,7 +39,7 @@ class Fallback:
             except Outage as outage:
                 if not self.down:
                     cause = str(outage).partition(". ")[0]
-                    log.warning("%s. The local head answers until it is back.", cause)
+                    log.warning("%s. The local classifier answers until it is back.", cause)
                 self._try_again_at = time.time() + REST_SECONDS
             else:
                 if try_again_at is not None:

@@ -19,7 +19,7 @@ from ..readouts.labels import Labels
 from ..readouts.readout import Readout
 from ..readouts.sources import Source, local_sources
 from .classifiers import Classifier, combine
-from .judge import Estimate, Judge
+from .judge import LIKELY, Estimate, Judge
 from .teaching.thresholds import TradeOff
 
 
@@ -65,6 +65,14 @@ class TrainingSet:
         if not self.encoder.width or not len(self):
             return None
         return combine(self.local_sources, self.labels, scores=0, features=self.encoder.width)
+
+    def prefers(self, candidate: Classifier, incumbent: Classifier, *, risk: float = LIKELY) -> bool | None:
+        """The judge's verdict on every image that can be left out; None if there are too few for one."""
+        if candidate.cross_validated is None or incumbent.cross_validated is None:
+            return None
+        rows = self.labels.checkable
+        logits = candidate.cross_validated[rows], incumbent.cross_validated[rows]
+        return self.judge.on(rows).prefers(*logits, risk=risk)
 
     def estimate(self, classifier: Classifier, rows: Tensor | None = None) -> Estimate | None:
         """Its accuracy on `rows`, or else on every image that can be left out."""

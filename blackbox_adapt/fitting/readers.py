@@ -101,7 +101,7 @@ class MappingReader:
             mapping = calibrated(assigned, scores, labels, name)
         chosen = self._classifier(training, space, scores, columns, mapping)
         fitted = chosen is not zero_shot
-        if self.falls_back and zero_shot and _beats(zero_shot, chosen, training):
+        if self.falls_back and zero_shot and training.prefers(zero_shot, chosen):
             chosen = zero_shot
         return ScoredPass(space, scores, zero_shot, mapping, chosen, fitted)
 
@@ -160,10 +160,3 @@ def _informed(sources: Mapping[str, Source], training: TrainingSet) -> bool:
     rows = training.labels.checkable
     logits = [source.cross_validated[rows] for source in sources.values()]
     return any(training.judge.on(rows).prefers(each, 0 * each, risk=CLEAR) for each in logits)
-
-
-def _beats(zero_shot: Classifier, fitted: Classifier, training: TrainingSet) -> bool:
-    if fitted.cross_validated is None or zero_shot.cross_validated is None:
-        return False
-    rows = training.labels.checkable
-    return training.judge.on(rows).prefers(zero_shot.cross_validated[rows], fitted.cross_validated[rows])

@@ -26,7 +26,7 @@ class Splits:
     report: Tensor
 
 
-def all_learn(labels: Labels, seed: int) -> Splits:
+def all_learn(labels: Labels) -> Splits:
     rows = torch.arange(len(labels))
     return Splits(rows, rows[:0], rows[:0])
 

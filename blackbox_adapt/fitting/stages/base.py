@@ -92,11 +92,6 @@ def adopt(candidate: Candidate, scored: ScoredPass, report: Tensor | None = None
         parts["prompt" if prompted else "zero_shot"] = part(scored.zero_shot)
     if not prompted and scored.fitted:
         parts["readout"] = adapter
-    adds, head = None, training.local_head
-    if head and head.cross_validated is not None and adapter.estimate:
-        assert scored.chosen.cross_validated is not None
-        rows = training.labels.checkable
-        adds = training.judge.on(rows).prefers(
-            scored.chosen.cross_validated[rows], head.cross_validated[rows], risk=CLEAR
-        )
+    head = training.local_head
+    adds = training.prefers(scored.chosen, head, risk=CLEAR) if head and adapter.estimate else None
     return replace(candidate, scored=scored, parts=parts | {"adapter": adapter}, provider_adds=adds)

@@ -80,8 +80,5 @@ class CorrectAndSteer(TryPrompt):
         """Steps pass on what the local head knows. A readout hears that directly, for nothing."""
         if self.settings.readout or nearly_perfect(candidate):
             return False
-        head, own = candidate.training.local_head, candidate.classifier.cross_validated
-        if head is None or head.cross_validated is None or own is None:
-            return True
-        rows = candidate.training.labels.checkable
-        return candidate.training.judge.on(rows).prefers(head.cross_validated[rows], own[rows])
+        head = candidate.training.local_head
+        return head is None or candidate.training.prefers(head, candidate.classifier) is not False

@@ -97,7 +97,7 @@ class LearnPrompt:
         return result
 
     def _split(self, training: TrainingSet) -> Splits:
-        return all_learn(training.labels, self.seed)
+        return all_learn(training.labels)
 
     def _conclude(
         self, incumbent: Candidate, proposed: Candidate, pixels: Tensor, splits: Splits, allowance: Allowance
@@ -160,7 +160,7 @@ class TryPrompt(LearnPrompt):
     def _conclude(
         self, incumbent: Candidate, proposed: Candidate, pixels: Tensor, splits: Splits, allowance: Allowance
     ) -> Candidate:
-        dropped = "Nothing was added to the correction" if incumbent.moves else "No prompt was kept"
+        dropped = "Training did not improve on the correction" if incumbent.moves else "No prompt was kept"
         if torch.equal(pixels, prompted_pixels(incumbent)):
             return incumbent.noting(f"{dropped}: nothing that was tried helped.")
         try:

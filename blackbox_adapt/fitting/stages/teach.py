@@ -60,7 +60,8 @@ class Teach:
         if len(lessons.taught):
             free = f", of which {lessons.free:,} had been answered already" if lessons.free else ""
             candidate = candidate.noting(
-                f"The local head was taught with {counted(len(lessons.taught), 'unlabelled image')}{free}."
+                f"The local classifier was taught with {counted(len(lessons.taught), 'unlabelled image')}"
+                f"{free}."
             )
         if lessons.problems:
             candidate = candidate.noting(
