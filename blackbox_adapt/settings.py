@@ -53,5 +53,6 @@ class Settings(Tuning):
     search: bool = Field(True, description="gated: first search for a correction that all images share.")
     start: Literal["neutral", "random"] = Field("neutral", description="The prompt's first weights.")
     strength: float = Field(1.0, gt=0, description="coordinator: the paper's epsilon.")
+    main_components: bool = Field(False, description="coordinator: read the features' principal components.")
     border: float = Field(30 / 224, gt=0, lt=0.5, description="frame, program: width as a share of the side.")
-    cell: int = Field(1, ge=1, description="frame, program: pixels a side that share one value.")
+    cell: int = Field(1, ge=1, description="frame, program, coordinator: pixels a side that move as one.")

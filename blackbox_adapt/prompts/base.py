@@ -33,6 +33,9 @@ class Prompt(nn.Module):
     def __init__(self, settings: Settings, shape: PromptShape) -> None:
         super().__init__()
 
+    def prepare(self, features: Tensor) -> None:
+        """Called once on a new prompt, with the training images' encoder features."""
+
     def context(self, features: Tensor) -> Tensor:
         """What `code` and `render` are told about each image, from its N x F encoder features."""
         return features

@@ -7,6 +7,7 @@ from ..candidate import TrainingSet
 
 
 def from_features(prompt: Prompt, training: TrainingSet) -> Tensor:
+    prompt.prepare(training.features)
     return prompt.context(training.features)
 
 
