@@ -67,7 +67,7 @@ def main(
             return json.loads((folder / "adapter.json").read_bytes())["results"]
         if dataset in SYNTHETIC:
             source = generate(data / "mnist", out / dataset, dataset)
-        chosen = common.provider(model, classifier, top_10=row.top_10)
+        chosen = common.classifier(classifier, 10) if row.top_10 else common.clip(model)
         labels = common.labels_file(source)
         return fit(
             chosen, source, labels=labels, budget=row.budget, seed=seed, out=folder, **row.options, **options

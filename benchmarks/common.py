@@ -24,7 +24,7 @@ shots_option = click.option("--shots", default=16, show_default=True)
 seeds_option = click.option("--seeds", default=3, show_default=True, help="How many.")
 encoder_option = click.option("--encoder", help="Replaces each method's own encoder.")
 classifier_option = click.option(
-    "--classifier", default="microsoft/resnet-50", show_default=True, help="Cut to its ten best labels."
+    "--classifier", default="microsoft/resnet-18", show_default=True, help="An ImageNet model."
 )
 
 
@@ -39,10 +39,13 @@ def out_option(name: str) -> Any:
 
 
 @cache
-def provider(model: str, classifier: str, *, top_10: bool) -> Provider:
-    if top_10:
-        return load_provider("local-hf", model=classifier, top_k=10)
+def clip(model: str) -> Provider:
     return load_provider("local-clip", model=model)
+
+
+@cache
+def classifier(model: str, top_k: int | None = None) -> Provider:
+    return load_provider("local-hf", model=model, top_k=top_k)
 
 
 def labels_file(data: Path) -> Path | None:

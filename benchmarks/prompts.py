@@ -76,7 +76,7 @@ def draw(folder: Path, fault: str, per_class: int, seed: int) -> tuple[list[Any]
 @click.option(
     "--test-images", default=150, show_default=True, help="About this many, evenly over the classes."
 )
-@click.option("--top-10", is_flag=True, help="Call --classifier in place of --model.")
+@click.option("--top-10", is_flag=True, help="Call --classifier, cut to ten labels, in place of --model.")
 def main(
     data: Path, cases: tuple[str, ...], runs: tuple[str, ...], seeds: int, out: Path, **given: Any
 ) -> None:
@@ -90,7 +90,9 @@ def main(
             per_class = -(-given["test_images"] // len(list(folder.glob("test/*/"))))
             with change:
                 adapter = fit(
-                    common.provider(given["model"], given["classifier"], top_10=given["top_10"]),
+                    common.classifier(given["classifier"], 10)
+                    if given["top_10"]
+                    else common.clip(given["model"]),
                     draw(folder / "train", fault, given["shots"], seed),
                     test=draw(folder / "test", fault, per_class, 0),
                     labels=common.labels_file(folder),

@@ -35,8 +35,8 @@ class Settings(Tuning):
     mapping: MappingName | None = Field(None, description="From labels to classes; by name if they match.")
     unnamed_mapping: MappingName = Field("one-to-one", description="The mapping when they do not match.")
     labels_per_class: int = Field(6, ge=1, description="Labels that multi-label gives to each class.")
-    label_choice: Literal["frequency", "prompted", "random"] = Field(
-        "frequency", description="How they are chosen; prompted is frequency under the untrained prompt."
+    label_choice: Literal["frequency", "prompted", "ongoing", "random"] = Field(
+        "frequency", description="By frequency without the prompt, before its steps, or all through them."
     )
     encoder: str = Field("none", description="A transformers vision model, scratch, pca or none.")
     readout: bool = Field(False, description="Fit the full readout.")

@@ -105,3 +105,16 @@ def test_nan_in_a_step_ends_the_fit_before_it_reaches_a_checkpoint(models, tmp_p
         fit(broken, TRAIN, **options)
     adapter = fit(colour_provider(name="colours", device=DEVICE), TRAIN, **options | {"budget": 800})
     assert all(weights.isfinite().all() for weights in adapter.prompt.parameters())
+
+
+def test_the_encoder_runs_where_a_local_provider_is_told_to(models, tmp_path):
+    def place(adapter):
+        return next(adapter.encoder.parameters()).device.type
+
+    options = {"method": "none", "encoder": models["encoder"]}
+    assert place(fit(load_provider("local-clip", model=models["clip"]), TRAIN, **options)) == "simulated"
+    on_cpu = load_provider("local-clip", model=models["clip"], device="cpu")
+    assert place(fit(on_cpu, TRAIN, out=tmp_path, **options)) == "cpu"
+    loaded = Adapter.load(tmp_path, on_cpu)
+    loaded.predict(TEST[0])
+    assert place(loaded) == "cpu"

@@ -21,11 +21,11 @@ from benchmarks import (
     white_box,
 )
 from benchmarks.plain import PlainClip, PlainLoop
-from blackbox_adapt import fit, load_provider
+from blackbox_adapt import load_provider
 from blackbox_adapt.core.pixels import to_float
 from blackbox_adapt.data import load_task
 from tests.tiny_models import save_classifier, save_clip, save_vit
-from tests.toys import CLASSES, as_tensor, colour_images, colour_provider, write_folder
+from tests.toys import CLASSES, as_tensor, colour_images, write_folder
 
 
 @pytest.fixture(scope="module")
@@ -110,15 +110,10 @@ def test_baselines(tmp_path):
         images, labels = colour_images(3, seed=seed)
         write_folder(tmp_path / "malaria" / part, images[:6], labels[:6])
     words = [tmp_path, "--classifier", save_classifier(tmp_path / "model"), "--out", tmp_path / "out"]
-    rows = table(run(baselines, "--method bar --budget 60 --seeds 1", *words))
-    assert [row[1] for row in rows] == ["accuracy", "sensitivity to blue", "specificity"]
-
-
-def test_an_adapter_without_its_prompt_is_zero_shot():
-    test = colour_images(10, seed=1)
-    adapter = fit(colour_provider(), colour_images(8), test=test, method="vp", budget=1000)
-    plain = baselines.without_prompt(adapter).evaluate(test)["accuracy"]
-    assert plain == adapter.results["zero_shot_accuracy"] < adapter.results["accuracy"]
+    ((_, before, after, gain),) = table(
+        run(baselines, "--budget 60 --seeds 1", words[0], "bar:malaria", *words[1:])
+    )
+    assert float(gain.split()[0]) == pytest.approx(float(after) - float(before), abs=0.11)
 
 
 def test_paper(clip, data, tmp_path):

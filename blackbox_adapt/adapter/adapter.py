@@ -181,8 +181,9 @@ class Adapter:
         """For many calls under one cap. `fresh` asks the provider again instead of reading the cache.
 
         `send` says which images go to the provider: "unsure", "all" or "none". The default is "unsure",
-        or "all" for an adapter without a route. With `on_outage="local"`, the local classifier answers while the
-        provider is down. `spending` is a file that keeps the count, so that the cap outlives the process.
+        or "all" for an adapter without a route. With `on_outage="local"`, the local classifier answers
+        while the provider is down. `spending` is a file that keeps the count, so that the cap outlives the
+        process.
         """
         if on_outage not in get_args(OnOutage):
             raise UsageError(f"on_outage must be stop or local, not {on_outage!r}.")

@@ -16,13 +16,13 @@ from ..core.paths import write_atomically
 from ..core.registry import as_provider
 from ..core.wording import dollars
 from ..errors import UsageError
-from ..fitting.api import plan_fit, require_cap
+from ..fitting.api import require_cap
 from ..fitting.job import Status
 from ..provider import Provider
 from ..query.meter import affordable
 from .baselines import local_heads, unprompted
 from .contenders import PAPER_METHODS, contenders
-from .run import Run
+from .run import Run, plan_run
 from .table import plot_accuracy, table_rows
 
 #: Sums of dollars are rounded to this many places, so that float error never costs an image.
@@ -82,7 +82,7 @@ def plan_comparison(
         options = task | entrants[name]
         options.update(data=data, seed=seed, budget=images, max_cost=share)
         try:
-            job = plan_fit(provider, **options)
+            job = plan_run(provider, name, options, folder)
         except UsageError as error:
             each = "" if share is None else f", with {dollars(share)} for each of {len(grid)} fits"
             raise UsageError(f"{name}{each}: {error}") from None

@@ -7,12 +7,14 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..core.paths import write_atomically
 from ..errors import BbadaptError, UsageError
 from ..fitting.api import plan_fit
+from ..fitting.earlier_runs import as_begun
 from ..fitting.job import Job, Status
 from ..fitting.plan import Plan
 from ..fitting.run_folder import SPENDING
@@ -20,6 +22,15 @@ from ..provider import Provider
 from ..query.meter import Meter
 
 _RESULT = "result.json"
+
+
+def plan_run(provider: Provider, name: str, options: dict[str, Any], root: Path | None) -> Job:
+    plan = partial(plan_fit, provider)
+    return as_begun(root, plan, options, _prefix(name, options)) if root else plan(**options)
+
+
+def _prefix(name: str, options: dict[str, Any]) -> str:
+    return f"{name}-{options['budget'] or 'default'}-seed{options['seed']}"
 
 
 @dataclass
@@ -46,8 +57,7 @@ class Run:
             raise UsageError("Methods are compared on test images, and there are none. Add --test.")
         if root:
             job.check_out(root)
-        prefix = f"{name}-{options['budget'] or 'default'}-seed{job.seed}"
-        folder_name = job.identity.folder(root or Path(), prefix).name
+        folder_name = job.identity.folder(root or Path(), _prefix(name, options)).name
         # A higher cap reopens a fit, in case retries had ended it early.
         key = hashlib.sha256(repr((job.test_digest, job.plan, max_cost)).encode())
         run = cls(name, options, job.plan, job.provider.info.price, root, folder_name, key.hexdigest())
@@ -79,7 +89,8 @@ class Run:
         self, provider: Provider, max_cost: float | None, title: str, on_progress: Callable[[Status], None]
     ) -> None:
         """Run or resume the fit. `max_cost` covers what it has spent already."""
-        job, folder = replace(plan_fit(provider, **self.options), max_cost=max_cost), self._folder
+        job = replace(plan_run(provider, self.name, self.options, self.root), max_cost=max_cost)
+        folder = self._folder
 
         def show(status: Status) -> None:
             on_progress(replace(status, stage=f"{title}, {status.stage}"))

@@ -18,7 +18,7 @@ class EncoderSpec:
     #: "views": several descriptions for a classifier to choose among. "summary": one vector.
     output: str
     revision: str | None = None
-    #: Whether a pretrained model runs in int8 on a CPU. It is recorded, so that an adapter keeps its rounding.
+    #: Whether a pretrained model runs in int8 on a CPU. An adapter keeps what it was fitted with.
     int8: bool = False
 
 

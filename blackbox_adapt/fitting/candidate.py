@@ -99,6 +99,11 @@ class ScoredPass:
     #: Whether anything but the provider's own answer was fitted, even if that answer was then chosen.
     fitted: bool = False
 
+    @property
+    def assigned(self) -> bool:
+        """Whether the provider's labels had to be assigned to the classes."""
+        return self.mapping is not None and self.mapping is not self.zero_shot
+
 
 @dataclass(frozen=True)
 class Part:

@@ -1,4 +1,4 @@
-"""A run that began in format 1 goes on with the pixels that it paid for."""
+"""A run that began in format 1 goes on with the pixels and the settings that it paid for."""
 
 from __future__ import annotations
 
@@ -15,22 +15,54 @@ from ..errors import DataError, UsageError
 from .identity import fingerprint
 from .job import Job
 
+#: The defaults that have changed since format 1.
+_FORMAT_1_DEFAULTS: dict[str, dict[str, Any]] = {
+    "blackvip": {
+        "encoder": "facebook/vit-mae-base",
+        "main_components": False,
+        "cell": 1,
+        "batch_size": 16,
+        "radius": 0.02,
+        "step_size": 0.0016,
+        "temperature": 3.0,
+    },
+    "bar": {
+        "label_choice": "prompted",
+        "labels_per_class": 6,
+        "cell": 112,
+        "radius": 0.3,
+        "step_size": 0.04,
+        "temperature": 2.0,
+    },
+}
 
-def as_begun(out: Path, plan: Callable[..., Job], arguments: Mapping[str, Any]) -> Job:
-    """`plan(**arguments)`, on images as format 1 decoded them if such a run lies in or just below `out`."""
+
+def as_begun(out: Path, plan: Callable[..., Job], arguments: Mapping[str, Any], prefix: str = "") -> Job:
+    """`plan(**arguments)`, as format 1 understood them if such a run lies in or just below `out`.
+
+    Below `out`, the folder's name starts with `prefix`, or else with the method.
+    """
     job = plan(**arguments)
-    folders = [folder for folder in (out, *out.glob(f"{job.method}-*")) if _began_in_format_1(folder)]
-    if not folders or _has_run(job, out):
+    prefix = prefix or job.method
+    if not any(map(_began_in_format_1, (out, *out.glob(f"{prefix}-*")))) or _has_run(job, out, prefix):
         return job
+    changes = _earlier_pixels(job, arguments)
+    if job.method in _FORMAT_1_DEFAULTS and not arguments.get("preset"):
+        changes["settings"] = _FORMAT_1_DEFAULTS[job.method] | dict(arguments.get("settings") or {})
+    if not changes:
+        return job
+    earlier = replace(plan(**{**arguments, **changes}), command=job.command, data_paths=job.data_paths)
+    return earlier if _has_run(earlier, out, prefix) else job
+
+
+def _earlier_pixels(job: Job, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The `data` argument that gives the images as format 1 decoded them, if that differs."""
     draw = {key: arguments[key] for key in ("data", "test", "shots", "seed") if key in arguments}
     try:
         task = load_task(**draw, size=job.task.train.pixels.shape[1], rules=FORMAT_1_DECODING)
     except DataError:
-        return job
-    if task.train.digests() == job.task.train.digests():
-        return job
-    earlier = replace(plan(**{**arguments, "data": task}), command=job.command, data_paths=job.data_paths)
-    return earlier if _has_run(earlier, out) else job
+        return {}
+    return {} if task.train.digests() == job.task.train.digests() else {"data": task}
 
 
 def _began_in_format_1(folder: Path) -> bool:
@@ -42,8 +74,8 @@ def _began_in_format_1(folder: Path) -> bool:
         return False
 
 
-def _has_run(job: Job, out: Path) -> bool:
+def _has_run(job: Job, out: Path, prefix: str) -> bool:
     try:
-        return job.identity.folder(out, job.method).exists() or job.resumes(out)
+        return job.identity.folder(out, prefix).exists() or job.resumes(out)
     except UsageError:
         return False

@@ -88,6 +88,13 @@ def only_adds(earlier: dict[str, Any], later: dict[str, Any]) -> bool:
     )
 
 
+def same_pool(earlier: dict[str, Any] | None, later: dict[str, Any] | None) -> bool:
+    """Labelling one of the files takes it out of the sample, so the samples need only overlap."""
+    if not (earlier and later):
+        return earlier == later
+    return earlier["names"] == later["names"] and not set(earlier["sample"]).isdisjoint(later["sample"])
+
+
 def format_1_data_digest(data: dict[str, Any]) -> str:
     images = [(image, target) for target, each in enumerate(data.values()) for image in each["images"]]
     columns = [[image for image, _ in images], [target for _, target in images]]

@@ -11,6 +11,7 @@ from ..settings import Settings
 from .candidate import TrainingSet
 from .plan import Plan
 from .randomness import generator, seeded
+from .training.briefing import from_features
 from .training.rounding import Visibility
 
 _REHEARSED = 8
@@ -49,6 +50,6 @@ def _first_perturbation(settings: Settings, training: TrainingSet) -> Visibility
         prompt = make_prompt(
             settings, PromptShape(images.shape[-1], training.labels.classes, training.encoder.width)
         )
-    context = prompt.train().context(training.features[:_REHEARSED])
+    context = from_features(prompt.train(), training)[:_REHEARSED]
     points = make_optimiser(settings).ask(prompt.code(context), 0, generator("rehearsal"))
     return Visibility.of(prompt, points, images, context)

@@ -16,7 +16,7 @@ from ..core.paths import RUN_RECORD, write_atomically
 from ..errors import AdapterError, UsageError
 from ..query.drift import ModelChanged
 from ..query.reference import Reference
-from .identity import FitIdentity, fingerprint, format_1_data_digest, only_adds
+from .identity import FitIdentity, fingerprint, format_1_data_digest, only_adds, same_pool
 
 FORMAT_VERSION = 2
 SPENDING = RUN_RECORD.with_name("spending.json")
@@ -167,7 +167,7 @@ class RunFolder:
         if old["data"].keys() != new["data"].keys():
             # A provider that scores text gives other replies for other classes.
             self._reference.unlink(missing_ok=True)
-        elif old["unlabelled images"] == new["unlabelled images"]:
+        elif same_pool(old["unlabelled images"], new["unlabelled images"]):
             self.remember(POOL_TAUGHT, lambda: taught)
         if record["finished"] and self.spending.exists():
             number = len(list(self._folder.glob("spending-*.json"))) + 1

@@ -66,13 +66,14 @@ class _MainComponents(nn.Module):
 
     def learn(self, features: Tensor) -> None:
         self.mean = features.mean(0)
-        spread = features.std(0, correction=0).clamp(min=1e-6)
+        # Only halfway to equal spreads, which would leave uncorrelated features in no order.
+        spread = features.std(0, correction=0).sqrt().clamp(min=1e-3)
         standard = (features - self.mean) / spread
         _, sizes, directions = torch.linalg.svd(standard, full_matrices=False)
         count = min(self.directions.shape[1], len(features) - 1)
         # A direction's sign is arbitrary, and a run may be resumed on another machine.
         directions = directions * directions.gather(1, directions.abs().argmax(1, keepdim=True)).sign()
-        # Halfway to whitening: the weaker components hold more noise.
+        # Likewise halfway to whitening, since the weaker components hold more noise.
         directions = directions[:count].T / sizes[:count].clamp(min=1e-3).sqrt()
         scale = (standard @ directions).square().mean().sqrt().clamp(min=1e-6)
         self.directions[:, :count] = directions / spread[:, None] / scale

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from blackbox_adapt import Adapter, fit, plan_fit
+from blackbox_adapt.comparison.planning import plan_comparison
 from tests.toys import as_tensor, colour_images, colour_provider
 
 FORMAT_1 = Path(__file__).parents[1] / "format_1"
@@ -63,3 +64,12 @@ def test_an_unfinished_run_of_format_1_keeps_its_folder_its_spending_and_its_rep
     assert results["cost_usd"] == pytest.approx(results["images_sent"] / 1000)
     assert results["cache_hits"] >= 24
     assert job.finished_adapter(out).results == results
+
+
+def test_a_comparison_of_format_1_keeps_its_folders_and_spending_though_the_defaults_changed(tmp_path):
+    out = shutil.copytree(FORMAT_1 / "comparison", tmp_path / "out")
+    options = {"methods": ["blackvip", "bar"], "encoder": "scratch", "budget": 80, "seeds": [0], "out": out}
+    provider, test = colour_provider(name="colours", price=0.001), colour_images(2, seed=1)
+    runs = plan_comparison(provider, colour_images(4), test=test, **options).runs
+    assert {run.folder_name for run in runs} == {folder.name for folder in out.iterdir()}
+    assert sum(run.meter.sent("learn") for run in runs) == 111

@@ -22,6 +22,17 @@ def test_the_same_unlabelled_images_are_not_bought_further(tmp_path):
     assert sum(provider.sent) <= 1 + checks
 
 
+def test_labelling_an_unlabelled_image_does_not_start_teaching_again(tmp_path):
+    provider = colour_provider(expert, name="expert")
+    options = OPTIONS | {"budget": 70, "out": tmp_path / "a"}
+    pool = write_folder(tmp_path / "pool", POOL[::4], ["any"] * 75)
+    fit(provider, TRAIN, unlabelled=pool, **options)
+    provider.sent.clear()
+    fit(provider, more(TRAIN, (POOL[:1], TRAIN[1][:1])), unlabelled=pool, **options)
+    checks = 6
+    assert sum(provider.sent) <= 1 + checks
+
+
 def test_unlabelled_images_may_be_labelled_but_not_forgotten(tmp_path):
     provider, options, rest = colour_provider(expert), OPTIONS | {"out": tmp_path}, varied(2, 7)
     fit(provider, TRAIN, unlabelled=rest[0], **options)

@@ -12,8 +12,8 @@ from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from blackbox_adapt import BbadaptError, fit, load_provider
 from blackbox_adapt.adapter.migrations import migrate
+from blackbox_adapt.core.int8 import weight_bits
 from blackbox_adapt.core.pixels import to_float
-from blackbox_adapt.core.pretrained import cpu_has
 from blackbox_adapt.core.resize import Resize
 from blackbox_adapt.testing import check_provider
 from tests.tiny_models import save_architecture, save_classifier, save_clip, save_vit
@@ -133,7 +133,7 @@ def test_a_text_that_loses_something_is_noted(tmp_path, caplog):
     ]
 
 
-@pytest.mark.skipif(not cpu_has("avx512_vnni", "avx_vnni"), reason="needs VNNI")
+@pytest.mark.skipif(weight_bits() < 8, reason="needs VNNI")
 def test_int8_stays_close_to_float32_and_ignores_the_batch(tmp_path):
     folder = save_clip(tmp_path, hidden_size=256, intermediate_size=512)
     exact, fast = (

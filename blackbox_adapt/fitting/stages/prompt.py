@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,7 +24,7 @@ from ..plan import DEFAULT_TRAINING, Cost
 from ..randomness import seeded
 from ..readers import MappingReader
 from ..splits import Splits, all_learn, hold_out
-from ..training.objective import FixedObjective, LinearObjective
+from ..training.objective import FixedObjective, LinearObjective, Objective, OngoingObjective
 from ..training.steps import Opening, Training
 from ..training.trials import Trials
 from .base import Allowance, Journal, adopt
@@ -61,23 +62,17 @@ class LearnPrompt:
         # On a GPU, hashing each image would cost more than scoring it.
         replayable = journal.folder is not None and allowance.layer.provider.info.device == "cpu"
 
-        def trials_through(scored: ScoredPass) -> Trials:
-            objective = (
-                FixedObjective(scored.mapping.readout)
-                if scored.mapping
-                else LinearObjective(scored.scores, training.labels, splits.learn)
-            )
-            return Trials(training, context, splits, scored, objective, allowance, replayable)
-
-        trials = trials_through(clean)
-        assigned = clean.mapping not in (None, clean.zero_shot)
-        if self.settings.label_choice == "prompted" and assigned and 2 * len(training) <= allowance.left:
+        objective = self._objective(training, clean, clean.scores, splits)
+        trials = Trials(training, context, splits, clean, objective, allowance, replayable)
+        under_prompt = self.settings.label_choice in ("prompted", "ongoing")
+        if under_prompt and clean.assigned and 2 * len(training) <= allowance.left:
             trials.freeze(prompt)
             with suppress(CapReached):
-                clean = self.reader.reassign(
-                    training, clean, trials.scores(prompt, torch.arange(len(training)))
-                )
-                candidate, trials = adopt(candidate, clean), trials_through(clean)
+                scores = trials.scores(prompt, torch.arange(len(training)))
+                clean = self.reader.reassign(training, clean, scores)
+                candidate = adopt(candidate, clean)
+                objective = self._objective(training, clean, scores, splits)
+                trials = replace(trials, clean=clean, objective=objective)
 
         progress = Training(prompt, trials, self.settings, self.seed, journal.folder, journal.on_loss).run(
             self.openings
@@ -95,6 +90,17 @@ class LearnPrompt:
         result = self._conclude(candidate, proposed, pixels, splits, allowance)
         prompt.cpu()
         return result
+
+    def _objective(
+        self, training: TrainingSet, clean: ScoredPass, latest: Tensor, splits: Splits
+    ) -> Objective:
+        """`latest` are the training images' latest scores."""
+        if clean.mapping is None:
+            return LinearObjective(latest, training.labels, splits.learn)
+        if clean.assigned and self.settings.label_choice == "ongoing":
+            (name,) = clean.mapping.sources
+            return OngoingObjective(latest, partial(self.reader.mapper.assign, name, labels=training.labels))
+        return FixedObjective(clean.mapping.readout)
 
     def _split(self, training: TrainingSet) -> Splits:
         return all_learn(training.labels)
@@ -123,7 +129,8 @@ class LearnPrompt:
         training = proposed.training.take(rows)
         if not training.labels.shots.all():
             raise Unchecked(f"The provider refused a whole class under it: {next(iter(refused.values()))}")
-        scored = self.reader.read(training, replies, proposed.scored)
+        earlier = None if self.settings.label_choice == "ongoing" else proposed.scored
+        scored = self.reader.read(training, replies, earlier)
         return adopt(replace(proposed, training=training), scored, torch.isin(rows, splits.report)), rows
 
     def _new_prompt(self, candidate: Candidate, device: str) -> tuple[Prompt, Tensor]:

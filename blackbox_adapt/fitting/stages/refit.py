@@ -63,5 +63,5 @@ def _still_holds(earlier: Adapter, candidate: Candidate) -> bool:
     return (
         earlier.classes == training.images.classes
         and not (earlier.prompt.reads_features and training.encoder.stored)
-        and candidate.scored.mapping in (None, candidate.scored.zero_shot)
+        and not candidate.scored.assigned
     )

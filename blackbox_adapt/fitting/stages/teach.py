@@ -58,7 +58,7 @@ class Teach:
             stale += 1 if _share_sent(student) > lowest - _LEAST_SAVING else -stale
             lowest = min(lowest, _share_sent(student))
         if len(lessons.taught):
-            free = f", of which {lessons.free:,} had been answered already" if lessons.free else ""
+            free = f", of which {lessons.free:,} needed no further request" if lessons.free else ""
             candidate = candidate.noting(
                 f"The local classifier was taught with {counted(len(lessons.taught), 'unlabelled image')}"
                 f"{free}."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 
 from torch import Tensor
 
@@ -30,6 +31,20 @@ class FixedObjective:
 
     def refit(self) -> None:
         """Catch up with what was observed."""
+
+
+class OngoingObjective(FixedObjective):
+    """Labels that `assign` gives to the classes anew, from each training image's latest scores."""
+
+    def __init__(self, scores: Tensor, assign: Callable[[Tensor], Readout]) -> None:
+        super().__init__(assign(scores))
+        self._assign, self.state = assign, {"scores": scores.clone()}
+
+    def observe(self, rows: Tensor, scores: Tensor) -> None:
+        self.state["scores"][rows.cpu()] = scores.cpu()
+
+    def refit(self) -> None:
+        self._mapping = self._assign(self.state["scores"])
 
 
 class LinearObjective:
