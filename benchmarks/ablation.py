@@ -1,6 +1,7 @@
 """BlackVIP's Coordinator with each kind of encoder and each optimiser, beside Table 6 of its paper.
 
-DATA holds `train` and `test`. The paper's figures are for EuroSAT, CLIP ViT-B/16 and 6.4 million images.
+DATA holds `train` and `test`. The paper's figures are for EuroSAT, CLIP ViT-B/16, ViT-B/16 encoders and 6.4
+million images.
 """
 
 from itertools import product
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from blackbox_adapt import compare, load_provider
+from blackbox_adapt import compare
 from blackbox_adapt.cli.display import progress_bar
 from blackbox_adapt.optim import OPTIMISERS
 
@@ -29,9 +30,10 @@ KINDS = ("scratch", "pca", "supervised", "self-supervised")
 @click.command(help=__doc__)
 @common.data_argument
 @common.model_option()
+@click.option("--classifier", help="An ImageNet model to call in place of --model.")
 @click.option("--kind", "kinds", multiple=True, type=click.Choice(KINDS), default=KINDS, help="Of encoder.")
-@click.option("--supervised", default="google/vit-base-patch16-224", show_default=True)
-@click.option("--self-supervised", default="facebook/vit-mae-base", show_default=True)
+@click.option("--supervised", default="microsoft/resnet-50", show_default=True)
+@click.option("--self-supervised", default="facebook/dinov2-small", show_default=True)
 @click.option(
     "--optimiser",
     "optimisers",
@@ -47,6 +49,7 @@ KINDS = ("scratch", "pca", "supervised", "self-supervised")
 def main(
     data: Path,
     model: str,
+    classifier: str | None,
     kinds: tuple[str, ...],
     supervised: str,
     self_supervised: str,
@@ -66,9 +69,9 @@ def main(
         settings |= {f"{name}.encoder": pretrained.get(kind, kind), f"{name}.optimiser": optimiser}
     with progress_bar() as show:
         results = compare(
-            load_provider("local-clip", model=model),
+            common.classifier(classifier) if classifier else common.clip(model),
             data,
-            labels=common.labels_file(data),
+            labels=None if classifier else common.labels_file(data),
             shots=shots,
             encoder="none",
             methods=methods,

@@ -1,4 +1,4 @@
-"""A CLIP model and a training loop with nothing in between: no 8-bit rounding, query layer or cache."""
+"""A model and a training loop with nothing in between: no 8-bit rounding, query layer or cache."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +9,6 @@ from bbadapt_providers.local_clip_model import ClipModel
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from blackbox_adapt.core.metrics import accuracy
 from blackbox_adapt.core.pixels import to_float
 from blackbox_adapt.core.pretrained import Checkpoint, best_device, half_precision
 from blackbox_adapt.data import LabelledImages
@@ -19,6 +18,7 @@ from blackbox_adapt.fitting.training.augment import crop_and_flip
 from blackbox_adapt.fitting.training.losses import LOSSES
 from blackbox_adapt.methods.components import make_optimiser, make_prompt
 from blackbox_adapt.prompts import PromptShape
+from blackbox_adapt.readouts.mappings import assign_labels
 from blackbox_adapt.settings import Settings
 
 _TEST_BATCH = 32
@@ -49,6 +49,31 @@ class PlainClip(nn.Module):
         return self.model.logit_scale.exp() * normalize(embedded) @ self.texts.T
 
 
+class PlainClassifier(nn.Module):
+    """Float images -> class logits, through the labels of an ImageNet model that `assign` gave each class."""
+
+    def __init__(self, name: str) -> None:
+        from transformers import AutoModelForImageClassification
+
+        super().__init__()
+        checkpoint = Checkpoint.find(name)
+        self.model = checkpoint.load_model(AutoModelForImageClassification)
+        self.model_input, self.mapping = checkpoint.model_input(), nn.Identity()
+        self.to(best_device(), memory_format=torch.channels_last)
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits = self.model(pixel_values=self.model_input(images)).logits.float()
+        with torch.autocast(logits.device.type, enabled=False):
+            return self.mapping(logits)
+
+    def assign(self, loop: "PlainLoop") -> None:
+        """By frequency under the loop's prompt, as `bar` does."""
+        self.mapping, train = nn.Identity(), loop.train
+        per_class = loop.settings.labels_per_class
+        mapping = assign_labels(loop.logits(train), train.targets, len(train.classes), per_class, seed=None)
+        self.mapping = mapping.to(best_device())
+
+
 def autocast() -> Any:
     """Half precision where the hardware has it."""
     device = best_device()
@@ -59,7 +84,7 @@ def autocast() -> Any:
 class PlainLoop:
     """Trains one of the papers' prompts as their authors' code does, or with true gradients."""
 
-    model: PlainClip
+    model: PlainClip | PlainClassifier
     train: LabelledImages
     settings: Settings
     seed: int = 0
@@ -99,13 +124,13 @@ class PlainLoop:
         self._adam.step()
 
     @torch.no_grad()
-    def accuracy(self, test: LabelledImages) -> float:
+    def logits(self, images: LabelledImages) -> Tensor:
         self.prompt.freeze(self.encoder.extract(self.train.pixels).to(self.device))
         code = self.prompt.code(torch.zeros(0))
         logits = [
-            self._logits(code, to_float(part.to(self.device))) for part in test.pixels.split(_TEST_BATCH)
+            self._logits(code, to_float(part.to(self.device))) for part in images.pixels.split(_TEST_BATCH)
         ]
-        return accuracy(torch.cat(logits).cpu(), test.targets)
+        return torch.cat(logits).cpu()
 
     def _batch(self, number: int) -> tuple[Tensor, Tensor, torch.Generator]:
         random = generator(self.seed, "step", number, device=self.device)

@@ -11,6 +11,7 @@ from benchmarks import (
     labels,
     memory,
     paper,
+    prediction,
     prompts,
     query_layer,
     rate_limit,
@@ -78,7 +79,7 @@ def test_true_gradients_lower_the_loss(clip):
         )
 
     before = loss()
-    white_box.train(loop, "white-box-vp", 60, 0.1)
+    white_box.train(loop, 60, 0.1)
     assert loss() < before
 
 
@@ -91,10 +92,16 @@ def test_aspect(clip, data):
     ]
 
 
-def test_white_box(clip, data):
-    options = "--budget 48 --seeds 1 --method white-box-ar --method blackvip --set encoder=pca"
-    rows = table(run(white_box, options, data, "--model", clip))
-    assert [(row[0], row[2]) for row in rows] == [("white-box-ar", "48"), ("blackvip, unrounded", "48")]
+def test_white_box(clip, data, tmp_path):
+    models = ["--model", clip, "--classifier", save_classifier(tmp_path / "model")]
+    rows = table(run(white_box, "--budget 48 --seeds 1 --set cell=16", data, *models))
+    assert [row[:2] for row in rows] == [["white-box-vp", "12"], ["white-box-ar", "12"]]
+
+
+def test_prediction(clip, vit, data, tmp_path):
+    words = [data.parent, "eurosat", "--model", clip, "--encoder", vit, "--out", tmp_path / "out"]
+    assert [row[1] for row in table(run(prediction, "--accuracy", *words))] == ["6", "6"]
+    assert all(float(speed) > 0 for speed in table(run(prediction, "--baseline-images 2", *words))[0][1:3])
 
 
 def test_ablation(clip, vit, data, tmp_path):
