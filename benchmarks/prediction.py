@@ -37,12 +37,30 @@ def sample(folder: Path, count: int) -> list[Path]:
     return [paths[row] for row in np.random.default_rng(0).permutation(len(paths))[:count]]
 
 
-def right(adapter: Adapter, paths: list[Path], *, exact: bool) -> int:
-    """The images that the local classifier gets right."""
+def against_float32(adapter: Adapter, paths: list[Path]) -> torch.Tensor:
+    """A row an image: right in float32, right as `predict` runs, the same class, and the largest change."""
     data = paths, [path.parent.name for path in paths]
     images, _ = load_labelled(data, classes=adapter.classes, size=adapter.manifest.size)
-    features = adapter.encoder.extract(images.pixels, exact=exact)
-    return int((adapter.probabilities(features).argmax(1) == images.targets).sum())
+    exact, quick = (
+        adapter.probabilities(adapter.encoder.extract(images.pixels, exact=exact)) for exact in (True, False)
+    )
+    pairs = (
+        (exact.argmax(1), images.targets),
+        (quick.argmax(1), images.targets),
+        (exact.argmax(1), quick.argmax(1)),
+    )
+    return torch.stack([*((one == other).float() for one, other in pairs), (exact - quick).abs().amax(1)], 1)
+
+
+def print_accuracy(tables: dict[str, torch.Tensor]) -> None:
+    tables["**all**"] = torch.cat(list(tables.values()))
+    common.print_markdown(
+        ["Set", "Images", "In float32", "As `predict` runs", "Same class", "Mean change of probability"],
+        (
+            [name, str(len(rows)), *(f"{100 * share:.1f}" for share in rows.mean(0))]
+            for name, rows in tables.items()
+        ),
+    )
 
 
 @click.command(help=__doc__)
@@ -59,18 +77,8 @@ def main(data: Path, sets: tuple[str, ...], model: str, out: Path, accuracy: boo
     images, few = given.pop("images"), given.pop("baseline_images")
     adapters = {name: fitted(data / name, out / name, model, **given) for name in sets or ROUTING_SETS}
     if accuracy:
-        counts = {
-            name: [len(paths := sample(data / name, images))]
-            + [right(adapter, paths, exact=exact) for exact in (True, False)]
-            for name, adapter in adapters.items()
-        }
-        counts["**all**"] = np.sum(list(counts.values()), 0).tolist()
-        common.print_markdown(
-            ["Set", "Images", "In float32", "As `predict` runs"],
-            (
-                [name, str(n), *(f"{100 * each / n:.1f}" for each in pair)]
-                for name, (n, *pair) in counts.items()
-            ),
+        print_accuracy(
+            {name: against_float32(each, sample(data / name, images)) for name, each in adapters.items()}
         )
         return
 
