@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -11,8 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..core.cores import map_over_cores
 from ..core.int8 import quantise, weight_bits
-from ..core.pixels import calibration_cards
+from ..core.pixels import calibration_cards, to_float
 from ..core.pretrained import Checkpoint, half_precision
 from ..errors import UsageError
 from .base import Encoder, EncoderSpec
@@ -21,6 +21,8 @@ from .cpu_tuning import tune
 _PRETRAINED_SIZE = 224
 #: A seventh of the work, and still enough to tell where the subject is.
 _GLANCE_SIZE = 84
+#: The images that one core takes at a time. More would not stay in its cache.
+_CORE_BATCH = 4
 
 
 class PretrainedEncoder(Encoder):
@@ -65,11 +67,14 @@ class PretrainedEncoder(Encoder):
         finally:
             self.model_input.size = self._full_size
 
-    def _quickest(self, device: torch.device) -> Callable[[Tensor], Tensor]:
-        if self.spec.int8 and device.type == "cpu" and weight_bits() and self._in_int8:
-            return self._in_int8
+    def _quickly(self, pixels: Tensor, device: torch.device) -> Tensor:
+        if self.spec.int8 and device.type == "cpu" and weight_bits() and (twin := self._in_int8):
+            return torch.cat(
+                map_over_cores(lambda part: twin(to_float(part)), pixels.cpu().split(_CORE_BATCH))
+            )
         half = half_precision(device)
-        return self if half == torch.float32 else torch.autocast(device.type, half)(self)
+        with torch.autocast(device.type, half, enabled=half != torch.float32):
+            return self._in_batches(pixels, device)
 
     @cached_property
     def _in_int8(self) -> Self | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -57,14 +56,13 @@ class Encoder(nn.Module):
             return torch.zeros(len(pixels), self.width, device=pixels.device)
         device = best_device(self.device)
         self.to(device)
-        forward = self if exact else self._quickest(device)
+        return (self._in_batches if exact else self._quickly)(pixels, device).to(pixels.device)
 
+    def _quickly(self, pixels: Tensor, device: torch.device) -> Tensor:
+        return self._in_batches(pixels, device)
+
+    def _in_batches(self, pixels: Tensor, device: torch.device) -> Tensor:
         def describe(size: int) -> Tensor:
-            return torch.cat([forward(to_float(batch.to(device))).float() for batch in pixels.split(size)])
+            return torch.cat([self(to_float(batch.to(device))).float() for batch in pixels.split(size)])
 
-        features, _ = within_memory(describe, 8 if device.type == "cpu" else 64)
-        return features.to(pixels.device)
-
-    def _quickest(self, device: torch.device) -> Callable[[Tensor], Tensor]:
-        """`forward`, or a faster form of it."""
-        return self
+        return within_memory(describe, 8 if device.type == "cpu" else 64)[0]
