@@ -16,7 +16,7 @@ from ..core.pixels import calibration_cards, to_float
 from ..core.pretrained import Checkpoint, half_precision
 from ..errors import UsageError
 from .base import Encoder, EncoderSpec
-from .cpu_tuning import tune
+from .dinov2 import streamline
 
 _PRETRAINED_SIZE = 224
 #: A seventh of the work, and still enough to tell where the subject is.
@@ -80,7 +80,9 @@ class PretrainedEncoder(Encoder):
     def _in_int8(self) -> Self | None:
         """A copy, since exports need the original. None for a model that int8 does not suit."""
         twin = copy.deepcopy(self)
-        tune(twin.backbone)
+        if twin.backbone.config.model_type == "dinov2" and twin.backbone.config.qkv_bias:
+            streamline(twin.backbone)
+        twin.backbone.to(half_precision(torch.device("cpu")))
         # The rounding must be the same whether or not a glance came first.
         twin.model_input.size = self._full_size
         suited = quantise(twin, calibration_cards(_PRETRAINED_SIZE), narrowing_too=True)

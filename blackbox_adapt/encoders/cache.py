@@ -17,7 +17,7 @@ from ..core.pretrained import best_device, half_precision
 from .base import Encoder
 
 #: Raise this whenever the features that a pretrained encoder gives change.
-_VERSION = 2
+_VERSION = 3
 #: About 100,000 images for the default encoder. The oldest make room.
 _MOST_BYTES = 2**31
 
