@@ -160,6 +160,7 @@ class Adapter:
             if provider is None and "model" not in (options or {}):
                 record = self._bundle.provider(record)
             self._provider = match(as_provider(provider) or stored_provider(record, options or {}), record)
+        if self._provider:
             self.encoder.device = chosen_device(self._provider)
         return self._provider
 

@@ -93,7 +93,7 @@ def command(
     from ..fitting.earlier_runs import as_begun
 
     runs, planner = Path("runs"), partial(plan_fit, model)
-    job = planner(**arguments) if fresh else as_begun((out or runs).expanduser(), planner, arguments)
+    job = as_begun((out or runs).expanduser(), planner, arguments, fresh=fresh)
     out = out or job.identity.folder(runs, job.method)
     resumes = job.resumes(out, fresh=fresh)
     saved = job.finished_adapter(out) if resumes else None

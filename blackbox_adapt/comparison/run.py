@@ -26,7 +26,7 @@ _RESULT = "result.json"
 
 def plan_run(provider: Provider, name: str, options: dict[str, Any], root: Path | None) -> Job:
     plan = partial(plan_fit, provider)
-    return as_begun(root, plan, options, _prefix(name, options)) if root else plan(**options)
+    return as_begun(root, plan, options, prefix=_prefix(name, options)) if root else plan(**options)
 
 
 def _prefix(name: str, options: dict[str, Any]) -> str:

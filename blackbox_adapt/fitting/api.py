@@ -189,7 +189,7 @@ def fit(
     provider = as_provider(provider)
     require_cap(provider, options)
     plan, arguments = partial(plan_fit, provider), {"data": data, **options}
-    job = plan(**arguments) if out is None or fresh else as_begun(Path(out).expanduser(), plan, arguments)
+    job = plan(**arguments) if out is None else as_begun(Path(out).expanduser(), plan, arguments, fresh=fresh)
     return job.run(out, fresh=fresh, on_progress=on_progress or (lambda status: None))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -37,22 +38,33 @@ _FORMAT_1_DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
-def as_begun(out: Path, plan: Callable[..., Job], arguments: Mapping[str, Any], prefix: str = "") -> Job:
-    """`plan(**arguments)`, as format 1 understood them if such a run lies in or just below `out`.
+def as_begun(
+    out: Path,
+    plan: Callable[..., Job],
+    arguments: Mapping[str, Any],
+    *,
+    prefix: str = "",
+    fresh: bool = False,
+) -> Job:
+    """`plan(**arguments)`, as format 1 understood them if that continues a run in or just below `out`.
 
     Below `out`, the folder's name starts with `prefix`, or else with the method.
     """
-    job = plan(**arguments)
-    prefix = prefix or job.method
-    if not any(map(_began_in_format_1, (out, *out.glob(f"{prefix}-*")))) or _has_run(job, out, prefix):
-        return job
-    changes = _earlier_pixels(job, arguments)
-    if job.method in _FORMAT_1_DEFAULTS and not arguments.get("preset"):
-        changes["settings"] = _FORMAT_1_DEFAULTS[job.method] | dict(arguments.get("settings") or {})
-    if not changes:
-        return job
-    earlier = replace(plan(**{**arguments, **changes}), command=job.command, data_paths=job.data_paths)
-    return earlier if _has_run(earlier, out, prefix) else job
+    method = arguments.get("method", "gated")
+    prefix = prefix or method
+    if not any(map(_began_in_format_1, (out, *out.glob(f"{prefix}-*")))):
+        return plan(**arguments)
+    earlier = dict(arguments)
+    if method in _FORMAT_1_DEFAULTS and not arguments.get("preset"):
+        earlier["settings"] = _FORMAT_1_DEFAULTS[method] | dict(arguments.get("settings") or {})
+    # This comes first, because today's defaults may need a model or a budget that the run does not have.
+    with suppress(UsageError):
+        job = plan(**earlier)
+        if not _continues(job, out, prefix, fresh) and (pixels := _earlier_pixels(job, arguments)):
+            job = replace(plan(**earlier | pixels), command=job.command, data_paths=job.data_paths)
+        if _continues(job, out, prefix, fresh):
+            return job
+    return plan(**arguments)
 
 
 def _earlier_pixels(job: Job, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -74,8 +86,9 @@ def _began_in_format_1(folder: Path) -> bool:
         return False
 
 
-def _has_run(job: Job, out: Path, prefix: str) -> bool:
+def _continues(job: Job, out: Path, prefix: str, fresh: bool) -> bool:
+    below = job.identity.folder(out, prefix)
     try:
-        return job.identity.folder(out, prefix).exists() or job.resumes(out)
+        return job.resumes(below if below.exists() else out, fresh=fresh)
     except UsageError:
         return False

@@ -12,6 +12,7 @@ _SEED_CHANNELS = 32
 #: The width of the published encoder. The rest of the seed is the trigger.
 _PAPER_FEATURES = 768
 _STAGE_CHANNELS = (64, 32, 32, 16)
+_PAINTED_SIDE = _SEED_SIDE * 2 ** (len(_STAGE_CHANNELS) + 1)
 #: Enough images to estimate batch-norm statistics, in little memory.
 _CALIBRATION_IMAGES = 128
 
@@ -100,8 +101,8 @@ class Coordinator(Prompt):
         if settings.start == "neutral":
             self.decoder.start_neutral()
         self.components = _MainComponents(shape.features) if settings.main_components else None
-        #: A side's cells; 0 if the code is the weights.
-        self.cells = -(-shape.size // settings.cell) if settings.cell > 1 else 0
+        #: The cells along a side of what the decoder paints; 0 if the code is the weights.
+        self.cells = -(-_PAINTED_SIDE // settings.cell) if settings.cell > 1 else 0
 
     def prepare(self, features: Tensor) -> None:
         if self.components:

@@ -73,3 +73,16 @@ def test_a_comparison_of_format_1_keeps_its_folders_and_spending_though_the_defa
     runs = plan_comparison(provider, colour_images(4), test=test, **options).runs
     assert {run.folder_name for run in runs} == {folder.name for folder in out.iterdir()}
     assert sum(run.meter.sent("learn") for run in runs) == 111
+
+
+@pytest.mark.parametrize(("method", "fresh", "spent"), [("bar", True, 47), ("blackvip", False, 64)])
+def test_an_interrupted_fit_of_format_1_counts_what_it_had_spent(method, fresh, spent, tmp_path):
+    out = shutil.copytree(next(FORMAT_1.glob(f"comparison/{method}-*")), tmp_path / "out")
+    record = json.loads((out / "run/run.json").read_text())
+    (out / "run/run.json").write_text(json.dumps(record | {"fresh": fresh, "finished": None}))
+    provider = colour_provider(name="colours", price=0.001)
+    settings = {"unnamed_mapping": "multi-label", "encoder": "scratch" if method == "blackvip" else "none"}
+    adapter = fit(
+        provider, colour_images(4), method=method, settings=settings, budget=200, out=out, fresh=fresh
+    )
+    assert adapter.results["images_sent"] == spent + sum(provider.sent) <= 200

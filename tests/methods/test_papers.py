@@ -60,3 +60,15 @@ def test_bar_ends_with_the_labels_that_its_trained_program_gets():
     adapter = fit(provider, train, method="bar", size=32, budget=600, settings=settings)
     used = scores(adapter.preprocessor()(as_tensor(train[0]))).argmax(1).unique()
     assert adapter.readout.score_weight.any(1).nonzero()[:, 0].tolist() == used.tolist()
+
+
+def test_bar_finishes_when_its_program_leaves_fewer_labels_than_classes():
+    def best_label(pixels):
+        colours, framed = to_float(pixels)[:, :, 8:24, 8:24].mean((2, 3)), pixels[:, 0].amax((1, 2)) < 60
+        return [
+            {"abc"[min(int(best), 2 - int(dark))]: 0.9}
+            for best, dark in zip(colours.argmax(1), framed, strict=True)
+        ]
+
+    adapter = fit(from_function(best_label), colour_images(8), method="bar", size=32, budget=300)
+    assert adapter.results["steps"] and adapter.readout.score_weight.any(0).all()

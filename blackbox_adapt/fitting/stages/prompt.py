@@ -85,7 +85,9 @@ class LearnPrompt:
             )
         elif progress.stopped == "converged":
             candidate = candidate.noting("Training stopped early: more images were no longer helping.")
-        proposed = replace(candidate, prompt=prompt, moves=[*candidate.moves, *progress.moves])
+        if isinstance(trials.objective, OngoingObjective):
+            clean = self.reader.reassign(training, clean, trials.objective.state["scores"])
+        proposed = replace(candidate, prompt=prompt, scored=clean, moves=[*candidate.moves, *progress.moves])
         pixels = apply_prompt(prompt, training.images.pixels, context)
         result = self._conclude(candidate, proposed, pixels, splits, allowance)
         prompt.cpu()
@@ -111,7 +113,7 @@ class LearnPrompt:
         try:
             return self.final_pass(proposed, pixels, splits, allowance)[0]
         except Unchecked as error:
-            clean = incumbent.scored
+            clean = proposed.scored
             assert clean is not None
             # A label mapping holds under any prompt; a regression on the clean scores does not.
             kept = adopt(proposed, clean, splits.report) if clean.chosen is clean.mapping else incumbent
@@ -129,8 +131,7 @@ class LearnPrompt:
         training = proposed.training.take(rows)
         if not training.labels.shots.all():
             raise Unchecked(f"The provider refused a whole class under it: {next(iter(refused.values()))}")
-        earlier = None if self.settings.label_choice == "ongoing" else proposed.scored
-        scored = self.reader.read(training, replies, earlier)
+        scored = self.reader.read(training, replies, proposed.scored)
         return adopt(replace(proposed, training=training), scored, torch.isin(rows, splits.report)), rows
 
     def _new_prompt(self, candidate: Candidate, device: str) -> tuple[Prompt, Tensor]:
