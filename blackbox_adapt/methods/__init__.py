@@ -51,7 +51,7 @@ METHODS: dict[str, dict[str, Any]] = {
         "directions": 3,
         "border": 15 / 224,
         "radius": 0.2,
-        "step_size": 0.02,
+        "step_size": 0.03,
         "cell": 56,
     },
     "vp": {

@@ -247,7 +247,7 @@ def test_every_kind_of_encoder_serves_the_readout_and_the_coordinator(encoder, t
     local = fit(None, TRAIN, test=TEST, encoder=name, out=tmp_path / "local")
     assert local.results["accuracy"] > 0.7
     assert Adapter.load(tmp_path / "local").evaluate(TEST)["accuracy"] == local.results["accuracy"]
-    fitted = fit(colour_provider(), TRAIN, method="blackvip", encoder=name, budget=120, out=tmp_path / "vip")
+    fitted = fit(colour_provider(), TRAIN, method="blackvip", encoder=name, budget=130, out=tmp_path / "vip")
     images = as_tensor(TEST[0][:3])
     assert torch.equal(Adapter.load(tmp_path / "vip").preprocessor()(images), fitted.preprocessor()(images))
 
