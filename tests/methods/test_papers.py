@@ -8,7 +8,7 @@ from blackbox_adapt.core.pixels import to_float
 from blackbox_adapt.methods import resolve_settings
 from blackbox_adapt.methods.components import make_prompt
 from blackbox_adapt.prompts import PromptShape
-from tests.toys import as_tensor, colour_images
+from tests.toys import colour_images
 
 
 @pytest.mark.parametrize("cell", [224, 112])
@@ -48,18 +48,20 @@ def test_blackvip_paints_each_class_its_own_way_and_its_adapter_keeps_that(tmp_p
     assert Adapter.load(tmp_path, provider).evaluate(ramps(2))["accuracy"] > 0.9
 
 
-def test_bar_ends_with_the_labels_that_its_trained_program_gets():
+@pytest.mark.parametrize(("choice", "labels"), [("prompted", [0, 1, 2]), ("ongoing", [3, 4, 5])])
+def test_bar_can_end_with_the_labels_that_its_trained_program_gets(choice, labels):
     def scores(pixels):
-        """The brightness of the border decides which three of the labels stand for the colours."""
+        """A brighter border makes the colours clearer, and makes the last three labels the likelier ones."""
         images = to_float(pixels)
-        border, colours = images[:, :, 0].mean((1, 2))[:, None], 3 * images[:, :, 8:24, 8:24].mean((2, 3))
-        return torch.cat([colours * (1 + 20 * border), 1.6 * colours], 1)
+        border, colours = images[:, :, 0].mean((1, 2))[:, None], images[:, :, 8:24, 8:24].mean((2, 3))
+        clarity = 10 * border * (colours - torch.tensor([0.2, 0, 0]))
+        return torch.cat([clarity, clarity + border - 0.15], 1)
 
     provider = from_function(scores, kind="logits", labels=list("abcdef"))
-    train, settings = colour_images(8), {"labels_per_class": 1}
-    adapter = fit(provider, train, method="bar", size=32, budget=600, settings=settings)
-    used = scores(adapter.preprocessor()(as_tensor(train[0]))).argmax(1).unique()
-    assert adapter.readout.score_weight.any(1).nonzero()[:, 0].tolist() == used.tolist()
+    settings = {"labels_per_class": 1, "label_choice": choice}
+    train = colour_images(8, noise=0.01)
+    adapter = fit(provider, train, method="bar", size=32, budget=2000, settings=settings)
+    assert adapter.readout.score_weight.any(1).nonzero()[:, 0].tolist() == labels
 
 
 def test_bar_finishes_when_its_program_leaves_fewer_labels_than_classes():
